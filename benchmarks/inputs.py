@@ -1,0 +1,78 @@
+"""The benchmarks' data: seeded random rows, and public data sets built once and cached."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+
+CACHE = Path.home() / ".cache" / "nearwise-benchmarks"
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")  # Debian: dataset-fashion-mnist
+WORDNET = Path("/usr/share/wordnet")  # Debian: wordnet-base
+ENCODER = "Xenova/all-MiniLM-L6-v2"
+EMBEDDED_GLOSSES = 34_000
+
+Pair = tuple[np.ndarray, np.ndarray]
+
+
+def gaussian(n: int, m: int, columns: int, dtype: str = "float32") -> Pair:
+    rows = np.random.default_rng(0).standard_normal((n + m, columns), dtype=np.dtype(dtype).type)
+    return rows[:n], rows[n:]
+
+
+def uniform(n: int, m: int, columns: int, dtype: str = "float64") -> Pair:
+    rows = np.random.default_rng(0).random((n + m, columns)).astype(dtype)
+    return rows[:n], rows[n:]
+
+
+def dominant_column(n: int, m: int, columns: int) -> Pair:
+    """One two-valued column takes all the range of an 8-bit code, so the screen learns nothing."""
+    queries, data = gaussian(n, m, columns)
+    for rows in (queries, data):
+        rows[:, 0] = 1e4 * np.sign(rows[:, 0])
+    return queries, data
+
+
+def fashion_mnist(n: int, m: int = 60_000, dtype: str = "float32") -> Pair:
+    """Test images as queries and training images as data (Xiao, Rasul and Vollgraf, 2017)."""
+
+    def images(part: str, count: int) -> np.ndarray:
+        raw = gzip.decompress((FASHION_MNIST / f"{part}-images-idx3-ubyte.gz").read_bytes())
+        return np.frombuffer(raw, np.uint8, offset=16).reshape(-1, 784)[:count].astype(dtype)
+
+    return images("t10k", n), images("train", m)
+
+
+def glosses() -> list[str]:
+    """The definitions of Princeton's WordNet 3.0."""
+    files = (WORDNET / f"data.{part}" for part in ("noun", "verb", "adj", "adv"))
+    lines = (line for file in files for line in file.read_text().splitlines())
+    return [line.partition("|")[2].strip() for line in lines if not line.startswith(" ")]
+
+
+def embeddings(n: int, m: int = 30_000, dtype: str = "float32") -> Pair:
+    """Unit sentence embeddings, 384 columns, of a random sample of the glosses."""
+    file = CACHE / "gloss-embeddings.npy"
+    if not file.exists():
+        sample = np.random.default_rng(0).permutation(np.array(glosses(), object))
+        CACHE.mkdir(parents=True, exist_ok=True)
+        np.save(file, _encode(list(sample[:EMBEDDED_GLOSSES])))
+    rows = np.load(file).astype(dtype)
+    return rows[m : m + n], rows[:m]
+
+
+def _encode(texts: list[str]) -> np.ndarray:
+    from huggingface_hub import hf_hub_download
+    from onnxruntime import InferenceSession
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(hf_hub_download(ENCODER, "tokenizer.json"))
+    model = InferenceSession(hf_hub_download(ENCODER, "onnx/model.onnx"))
+    rows = np.empty((len(texts), 384), np.float32)
+    tokens = [np.trim_zeros(np.array(tokenizer.encode(text).ids)) for text in texts]  # 0 pads
+    lengths = np.array([len(text) for text in tokens])
+    for length in np.unique(lengths):
+        batch = np.flatnonzero(lengths == length)
+        ids = np.array([tokens[i] for i in batch])
+        feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+        rows[batch] = model.run(None, feed)[0].sum(axis=1)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)

@@ -1,0 +1,21 @@
+"""Fast, accurate distance matrices and exact nearest neighbours on multicore CPUs."""
+
+from nearwise._index import Index
+from nearwise._machine import show_config
+from nearwise._pairwise import cdist, paired, pdist
+from nearwise._results import Matches, Neighbors
+from nearwise._search import knn, within
+from nearwise._version import __version__
+
+__all__ = [
+    "Index",
+    "Matches",
+    "Neighbors",
+    "__version__",
+    "cdist",
+    "knn",
+    "paired",
+    "pdist",
+    "show_config",
+    "within",
+]

@@ -1,0 +1,226 @@
+"""Reads arrays, lists, frames and tensors as 2-D arrays of real numbers."""
+
+import sys
+from collections.abc import Iterator
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from nearwise._types import Array, Data
+
+_EXACT_INTEGERS = 2**53  # float64 holds every integer up to here
+_KERNEL_TYPES = frozenset(np.dtype(code) for code in "fdbhilqBHILQ")
+_FLOAT_TYPES = frozenset(np.dtype(code) for code in "fd")
+_SLICE_VALUES = 1 << 20  # checks take this many at a time, to stay small and interruptible
+
+Columns = tuple[Any, ...] | None
+
+
+def read_dense(data: Data, name: str, *, one_row: bool = False) -> Array:
+    """The rows of `data`, without a copy where possible. `one_row` lets 1-D input be a row.
+
+    NaN and infinity are left for the kernels to notice as they read.
+    """
+    if type(data) is np.ndarray and data.dtype in _FLOAT_TYPES and data.ndim == 2 and data.size:
+        return data
+    array = _as_array(data, name)
+    if array.ndim == 1 and one_row:
+        array = array[np.newaxis]
+    if array.ndim != 2:
+        raise ValueError(
+            f"{name} must be 2-D, a row per item, but has shape {array.shape}. Use "
+            ".reshape(-1, 1) for a single column or .reshape(1, -1) for a single row."
+        )
+    if array.shape[1] == 0:
+        raise ValueError(f"{name} has no columns; give it at least one")
+    if np.ma.is_masked(data):
+        row, column = np.argwhere(np.atleast_2d(data.mask))[0]
+        raise ValueError(f"{_cell(name, row, column, None)} is masked; fill it or drop the row")
+    if array.dtype.kind == "O":
+        return _from_objects(array, name, column_names(data))
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"{name} has dtype {array.dtype}; {_remedy(array.dtype.kind)}")
+    if array.dtype.kind in "iu" and array.itemsize == 8:
+        _check_integers(array, name)
+    elif array.dtype.kind == "f" and not isinstance(data, np.ndarray):
+        _check_conversion(data, array, name)
+    return array.view(np.uint8) if array.dtype.kind == "b" else array
+
+
+def read_two(x: Data, y: Data, names: tuple[str, str]) -> tuple[Array, Array]:
+    first = read_dense(x, names[0])
+    second = read_dense(y, names[1])
+    if first is x and second is y and first.shape[1] == second.shape[1]:
+        return first, second
+    return first, match_columns(second, column_names(y), first, column_names(x), names[::-1])
+
+
+def column_names(data: Data) -> Columns:
+    """The names of a frame's columns, or of the values in one row of a pandas frame."""
+    if isinstance(data, np.ndarray):
+        return None
+    for attribute in ("column_names", "columns", "index"):
+        names = getattr(data, attribute, None)
+        if names is not None and not callable(names):
+            return tuple(names)
+    return None
+
+
+def match_columns(
+    rows: Array, columns: Columns, model: Array, model_columns: Columns, names: tuple[str, str]
+) -> Array:
+    """`rows` with its columns in the order of `model`'s: by name if they share any."""
+    if columns and model_columns and columns != model_columns and {*columns} & {*model_columns}:
+        if odd := {*columns} ^ {*model_columns}:
+            raise ValueError(
+                f"{names[0]} and {names[1]} must have the same columns, but only one has "
+                f"{sorted(odd, key=str)}. Select the same ones, or pass arrays to go by position."
+            )
+        places = {column: place for place, column in enumerate(columns)}
+        if len(places) < max(len(columns), len(model_columns)):
+            raise ValueError(f"{names[0]} and {names[1]} repeat a column name; make them unique")
+        return np.take(rows, [places[column] for column in model_columns], axis=1)
+    if rows.shape[1] != model.shape[1]:
+        raise ValueError(
+            f"{names[0]} has {rows.shape[1]} columns but {names[1]} has {model.shape[1]}; "
+            "they must have the same number"
+        )
+    return rows
+
+
+def kernel_type(array: Array) -> np.dtype[Any]:
+    if array.dtype.kind == "f":
+        return np.dtype(np.float32 if array.itemsize <= 4 else np.float64)
+    return array.dtype.newbyteorder("=")
+
+
+def is_kernel_ready(array: Array) -> bool:
+    return (
+        array.dtype in _KERNEL_TYPES
+        and array.flags.aligned
+        and (array.strides[1] == array.itemsize or array.shape[1] == 1)
+    )
+
+
+def kernel_ready(array: Array) -> Array:
+    return array if is_kernel_ready(array) else clean_copy(array)
+
+
+def clean_copy(array: Array) -> Array:
+    copy = np.empty(array.shape, kernel_type(array))
+    # Bands that fit the cache make NumPy's transposing copy several times faster.
+    with np.errstate(over="ignore"):
+        for rows in _slices(array, max(1 << 16, 16 * array.shape[1])):
+            copy[rows] = array[rows]
+    return copy
+
+
+def check_finite(array: Array, name: str, chosen: Array | None = None) -> None:
+    """Refuse NaN and infinity, in the rows of the mask `chosen` if there is one."""
+    if array.dtype.kind != "f":
+        return
+    for rows in _slices(array):
+        finite = np.isfinite(array[rows])
+        if array.itemsize > 8:
+            finite &= abs(array[rows]) <= sys.float_info.max
+        if chosen is not None:
+            finite[~chosen[rows]] = True
+        if not finite.all():
+            row, column = np.argwhere(~finite)[0]
+            value = array[rows][row, column]
+            raise ValueError(
+                f"{_cell(name, rows.start + row, column, None)} is "
+                f"{'NaN' if np.isnan(value) else f'infinite ({value!s})'}; "
+                "distances need finite values, so drop the row or fill the value"
+            ) from None
+
+
+def _slices(array: Array, values: int = _SLICE_VALUES) -> Iterator[slice]:
+    step = max(1, values // array.shape[1])
+    return (slice(start, start + step) for start in range(0, len(array), step))
+
+
+def _cell(name: str, row: int, column: int, columns: Columns) -> str:
+    return f"{name} row {row}, column {repr(columns[column]) if columns else column}"
+
+
+def _remedy(kind: str) -> str:
+    if kind in "mM":
+        return "turn times into numbers first, such as seconds since the earliest"
+    if kind == "c":
+        return "put real and imaginary parts in separate columns"
+    return "convert it to plain real numbers"
+
+
+def _as_array(data: Data, name: str) -> Array:
+    if hasattr(data, "tocsr"):
+        raise TypeError(f"{name} is sparse, which is not supported; pass {name}.toarray()")
+    if hasattr(data, "detach"):  # a tensor: NumPy takes neither gradients nor bfloat16
+        data = data.detach()
+        data = data.float() if str(data.dtype).endswith("bfloat16") else data
+    try:
+        return np.asarray(data)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} cannot be read as rows of numbers, all of one length: {error}"
+        ) from error
+
+
+def _inexact(value: int, place: str) -> ValueError:
+    return ValueError(
+        f"{place} is {value}, an integer that float64 cannot hold exactly. Subtract a common "
+        "offset from the column, or convert it to float if rounding is acceptable."
+    )
+
+
+def _check_integers(array: Array, name: str, first_column: int = 0) -> None:
+    for rows in _slices(array):
+        part = array[rows]
+        if -_EXACT_INTEGERS <= int(part.min()) and int(part.max()) <= _EXACT_INTEGERS:
+            continue
+        with np.errstate(invalid="ignore"):
+            rounded = part.astype(np.float64)
+            changed = (rounded.astype(part.dtype) != part) | (rounded >= np.iinfo(part.dtype).max)
+        for row, column in np.argwhere(changed)[:1]:
+            place = _cell(name, rows.start + row, first_column + column, None)
+            raise _inexact(part[row, column], place)
+
+
+def _check_conversion(data: Data, array: Array, name: str) -> None:
+    """Mixed with floats in a list or a frame, large integers were rounded on the way in."""
+    if array.itemsize < 8 or not array.size or max(-array.min(), array.max()) < _EXACT_INTEGERS:
+        return
+    columns = column_names(data)
+    if columns is None or np.ndim(data) == 1:
+        if isinstance(data, list | tuple):
+            _from_objects(np.array(data, object, ndmin=2), name, None)
+        return
+    for place in np.flatnonzero((abs(array) >= _EXACT_INTEGERS).any(axis=0)):
+        column = np.asarray(data[columns[place]]).reshape(len(array), -1)
+        if column.dtype.kind in "mM":
+            raise TypeError(f"{name} column {columns[place]!r} holds times; {_remedy('M')}")
+        if column.dtype.kind in "iu":
+            _check_integers(column, name, int(place))
+
+
+def _from_objects(array: Array, name: str, columns: Columns) -> Array:
+    def is_number(kind: type) -> bool:
+        return issubclass(kind, Real | Decimal | np.bool_) and kind is not np.timedelta64
+
+    if not all(map(is_number, set(map(type, array.flat)))):
+        (row, column), value = next(c for c in np.ndenumerate(array) if not is_number(type(c[1])))
+        place = _cell(name, row, column, columns)
+        if value is None or type(value).__name__ in ("NAType", "NaTType"):
+            raise ValueError(f"{place} is missing ({value}); drop the row or fill the value")
+        raise TypeError(f"{place} is {value!r}, not a real number; convert or drop the column")
+    try:
+        result = array.astype(np.float64)
+    except OverflowError as error:
+        raise ValueError(f"{name} holds a number too large for float64; rescale it") from error
+    for row, column in np.argwhere(abs(result) >= _EXACT_INTEGERS):
+        value = array[row, column]
+        if isinstance(value, Integral | Decimal) and value != np.inf and int(value) != float(value):
+            raise _inexact(int(value), _cell(name, row, column, columns))
+    return result

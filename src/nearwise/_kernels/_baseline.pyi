@@ -1,0 +1,92 @@
+from collections.abc import Callable
+
+from nearwise._types import Array
+
+_Progress = Callable[[int], None] | None
+
+RECTANGLE: int
+SQUARE_OF_SELF: int
+CONDENSED: int
+PAIRED: int
+BAD_GUESS: int
+UNFILTERED: int
+
+class NotFinite(ValueError): ...
+
+class Rows:
+    count: int
+    columns: int
+    def __init__(self, array: Array, order: Array | None = None, first_id: int = 0) -> None: ...
+
+class Formula:
+    def __init__(self, step: str, root: bool, unit_rows: bool) -> None: ...
+
+class Measure:
+    def __init__(
+        self,
+        formula: Formula,
+        queries: Rows,
+        data: Rows,
+        single: bool,
+        by_products: bool = False,
+        centre: Rows | None = None,
+    ) -> None: ...
+
+class Results:
+    k: int
+    def forget(self, repeated: Array) -> None: ...
+
+class Nearest(Results):
+    def __init__(self, distances: Array, ids: Array, filled: Array, farthest: bool) -> None: ...
+
+class Within(Results):
+    entries: int
+    def __init__(self, radius: float, single: bool) -> None: ...
+    def count(self, counts: Array) -> None: ...
+    def move(self, cursors: Array, ids: Array, distances: Array) -> None: ...
+
+class Filter: ...
+class FloatTiles(Filter): ...
+
+class Screen(Filter):
+    def __init__(self, measure: Measure, centre: Array, scale: float, threads: int) -> None: ...
+
+class Tree:
+    positions: Array
+    def __init__(
+        self,
+        rows: Rows,
+        unit_rows: bool,
+        single: bool,
+        edges: Array | None,
+        leaf_rows: int,
+        threads: int,
+    ) -> None: ...
+
+class Boxes(Filter):
+    tree: Tree
+    def __init__(self, tree: Tree) -> None: ...
+
+class Search:
+    def __init__(
+        self,
+        measure: Measure,
+        results: Results,
+        among_themselves: bool,
+        may_guess: bool,
+        allowed: Array | None,
+        outcomes: bytearray,
+    ) -> None: ...
+    def run(
+        self, skipper: Filter, groups: Array | None, threads: int, progress: _Progress
+    ) -> None: ...
+
+def fill_matrix(
+    measure: Measure, layout: int, array: Array, threads: int, progress: _Progress
+) -> None: ...
+def sort_rows(starts: Array, ids: Array, distances: Array, threads: int) -> None: ...
+def unit_rows(rows: Array) -> None: ...
+def cancellation_share(single: bool) -> float: ...
+def openmp_threads() -> int: ...
+def before_fork() -> None: ...
+def cpu_has_avx2() -> bool: ...

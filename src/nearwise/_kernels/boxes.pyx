@@ -1,0 +1,169 @@
+# The filter that skips whole boxes of a tree.
+cimport cython
+from libc.math cimport sqrt
+from libc.stdint cimport uint64_t
+
+from nearwise._kernels.simd cimport (
+    LANES32, VECTOR_BYTES, batch, load, lowest_bit, real, splat, vmax
+)
+
+ctypedef fused Gap:  # the steps that grow with each column's gap
+    Square
+    Absolute
+    Largest
+
+cdef enum:
+    BOX_QUERIES = 16  # in one step
+
+
+@cython.final
+cdef class Boxes(Filter):
+    cdef readonly Tree tree
+
+    def __init__(self, Tree tree):
+        self.tree = tree
+
+    cdef Py_ssize_t most_queries(self, Search search, Py_ssize_t threads) noexcept:
+        return 512
+
+    cdef bint splits_data(self) noexcept:
+        return False
+
+    cdef Searcher searcher(self, Search search, Py_ssize_t slots):
+        cdef BoxSearcher searcher = BoxSearcher.__new__(BoxSearcher)
+        searcher.tree = self.tree
+        searcher.pairs = Pairs.create(search.measure, searcher)
+        searcher.row = searcher.allocate(self.tree.columns * sizeof(double))
+        return searcher
+
+
+@cython.final
+@cython.internal
+cdef class BoxSearcher(Searcher):
+    cdef Tree tree
+    cdef void* row
+    cdef Py_ssize_t slot
+    cdef double bound  # on the total of the steps
+
+    cdef bint advance(self) noexcept nogil:
+        cdef Py_ssize_t start = self.task.i0 + self.step * BOX_QUERIES, slot
+        cdef Py_ssize_t stop = min(start + BOX_QUERIES, self.task.i1)
+        self.open_collector(start, stop)
+        for slot in range(stop - start):
+            self.slot = slot
+            self.tighten()
+            if self.tree.single:
+                search_tree(self, <float*>self.row)
+            else:
+                search_tree(self, <double*>self.row)
+        self.collector.end()
+        self.pairs_done += (stop - start) * (self.task.j1 - self.task.j0)
+        return stop == self.task.i1
+
+    cdef inline void tighten(self) noexcept nogil:
+        cdef double bound = self.pairs.measure.loosen(self.limit(self.slot))
+        if self.pairs.formula.unit_rows:
+            bound = sqrt(2 * max(bound, 0.0)) + UNIT_ROW_SLACK * self.pairs.measure.precision.epsilon
+        if self.pairs.formula.root or self.pairs.formula.unit_rows:
+            bound = bound * bound + self.pairs.measure.precision.smallest
+        self.bound = bound
+
+
+cdef inline void search_tree(BoxSearcher searcher, real* buffer) noexcept nogil:
+    cdef Py_ssize_t d = searcher.tree.columns
+    cdef const real* x = read_row(searcher.queries, searcher.collector.start + searcher.slot, buffer)
+    cdef Node* root = searcher.tree.roots[searcher.task.group]
+    cdef StepName name = searcher.pairs.formula.step
+    if not all_finite(x, d):
+        searcher.fault = NOT_FINITE
+    elif searcher.pairs.formula.unit_rows:
+        to_unit(x, d, buffer)
+        visit(<Square*>NULL, searcher, root, <const real*>buffer)
+    elif name == SQUARE:
+        visit(<Square*>NULL, searcher, root, x)
+    elif name == ABSOLUTE:
+        visit(<Absolute*>NULL, searcher, root, x)
+    else:
+        visit(<Largest*>NULL, searcher, root, x)
+
+
+cdef void visit(Gap* tag, BoxSearcher searcher, Node* node, const real* x) noexcept nogil:
+    """Search the children that are within the bound, nearest first."""
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), v, f, child, other
+    cdef const real* corners
+    cdef real totals[FANOUT]
+    cdef batch[real] zero = splat(<real>0), total, gap
+    cdef uint64_t waiting = (1 << node.count) - 1, near, rest
+    for v in range(FANOUT // lanes):
+        total = zero
+        corners = <const real*>(node + 1) + v * lanes
+        for f in range(searcher.tree.columns):
+            gap = vmax(load(corners) - splat(x[f]), splat(x[f]) - load(corners + FANOUT))
+            total = step(tag, total, vmax(gap, zero), zero)
+            corners += 2 * FANOUT
+        total.store(&totals[v * lanes])
+    while True:
+        near = 0
+        for v in range(FANOUT // lanes):
+            near |= (load(&totals[v * lanes]) <= splat(<real>searcher.bound)).mask() << v * lanes
+        waiting &= near
+        if waiting == 0:
+            return
+        child = lowest_bit(waiting)
+        rest = waiting & (waiting - 1)
+        while rest:
+            other = lowest_bit(rest)
+            child = other if totals[other] < totals[child] else child
+            rest &= rest - 1
+        waiting ^= <uint64_t>1 << child
+        if node.children[child] != NULL:
+            visit(tag, searcher, node.children[child], x)
+        elif node.points >> child & 1 and not searcher.pairs.formula.unit_rows:
+            visit_duplicates(searcher, node.starts[child], node.stops[child])
+        else:
+            visit_leaf(tag, searcher, node.starts[child], node.stops[child], x)
+
+
+cdef void visit_duplicates(BoxSearcher searcher, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """Equal rows in rising order: once one is turned down, so are all after it."""
+    cdef Py_ssize_t place, position
+    for place in range(start, stop):
+        position = searcher.tree.places[place]
+        if searcher.admits(searcher.slot, position) and not searcher.refine(searcher.slot, position):
+            break
+    searcher.tighten()
+
+
+cdef inline void visit_leaf(
+    Gap* tag, BoxSearcher searcher, Py_ssize_t start, Py_ssize_t stop, const real* x
+) noexcept nogil:
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), stride = searcher.tree.stride
+    cdef Py_ssize_t slot = searcher.slot, f, v, lane, position
+    cdef const real* column
+    cdef batch[real] totals[4]
+    cdef real values[4 * LANES32]
+    cdef uint64_t hits
+    while start < stop:
+        column = <const real*>searcher.tree.values + start
+        for v in range(4):
+            totals[v] = splat(<real>0)
+        for f in range(searcher.tree.columns):
+            for v in range(4):
+                totals[v] = step(tag, totals[v], splat(x[f]), load(column + v * lanes))
+            column += stride
+        hits = 0
+        for v in range(4):
+            hits |= (totals[v] <= splat(<real>searcher.bound)).mask() << v * lanes
+            totals[v].store(&values[v * lanes])
+        hits &= (<uint64_t>1 << min(stop - start, 4 * lanes)) - 1
+        while hits:
+            lane = lowest_bit(hits)
+            hits &= hits - 1
+            position = searcher.tree.places[start + lane]
+            if (
+                values[lane] <= <real>searcher.bound
+                and searcher.admits(slot, position)
+                and searcher.refine(slot, position)
+            ):
+                searcher.tighten()
+        start += 4 * lanes

@@ -1,0 +1,202 @@
+# The collector of everything within a radius.
+#
+# Matches are appended to a chain of logs as they come, and sorted into rows at the end. In a log
+# a negative id, -1 - q, announces that the matches after it belong to query q.
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint8_t
+from libc.stdlib cimport free, malloc
+from libcpp.algorithm cimport sort
+
+cdef enum:
+    FIRST_LOG_ENTRIES = 1 << 10
+    LOG_ENTRIES = 3 << 20  # over 32 MB, so that malloc returns a freed log to the system
+    SORT_TASK_ENTRIES = 1 << 16
+
+cdef int64_t FORGOTTEN = INT64_MIN  # announces matches that no query wants
+
+
+cdef struct Log:
+    Log* next
+    Py_ssize_t count, capacity, pass_number
+    int64_t* ids
+    void* distances
+
+
+@cython.final
+cdef class Within(Results):
+    cdef double radius
+    cdef Log* first
+    cdef Log* last
+
+    def __init__(self, double radius, bint single):
+        self.radius = radius
+        self.single = single
+        self.sign = 1
+
+    def __dealloc__(self):
+        while self.first != NULL:
+            self.drop_first_log()
+
+    cdef void drop_first_log(self) noexcept:
+        cdef Log* log = self.first
+        self.first = log.next
+        free(log)
+
+    cdef Collector collector(self, Py_ssize_t slots, Worker worker):
+        cdef WithinCollector collector = WithinCollector.__new__(WithinCollector)
+        collector.results = self
+        collector.fault = &worker.fault
+        return collector
+
+    cdef Log* new_log(self, Py_ssize_t capacity) noexcept nogil:
+        cdef Log* log = <Log*>malloc(sizeof(Log) + capacity * (12 if self.single else 16))
+        if log == NULL:
+            return NULL
+        log[0] = Log(NULL, 0, capacity, self.pass_number, <int64_t*>(log + 1), NULL)
+        log.distances = log.ids + capacity
+        self.lock.lock()
+        if self.first == NULL:
+            self.first = log
+        else:
+            self.last.next = log
+        self.last = log
+        self.lock.unlock()
+        return log
+
+    @property
+    def entries(self):
+        """About the number of matches so far."""
+        cdef Log* log = self.first
+        cdef Py_ssize_t total = 0
+        while log != NULL:
+            total += log.count
+            log = log.next
+        return total
+
+    def forget(self, const uint8_t[::1] repeated):
+        cdef Log* log = self.first
+        cdef Py_ssize_t at
+        while log != NULL:
+            for at in range(log.count if log.pass_number == self.pass_number else 0):
+                if FORGOTTEN < log.ids[at] < 0 and repeated[-1 - log.ids[at]]:
+                    log.ids[at] = FORGOTTEN
+            log = log.next
+
+    def count(self, int64_t[::1] counts):
+        """Add each query's number of matches to `counts`."""
+        cdef Log* log = self.first
+        cdef Py_ssize_t at
+        cdef int64_t announced = FORGOTTEN
+        while log != NULL:
+            with nogil:
+                for at in range(log.count):
+                    if log.ids[at] < 0:
+                        announced = log.ids[at]
+                    elif announced != FORGOTTEN:
+                        counts[-1 - announced] += 1
+            PyErr_CheckSignals()
+            log = log.next
+
+    def move(self, int64_t[::1] cursors, int64_t[::1] ids, distances):
+        """Empty the logs into rows that start at `cursors`, freeing each log as it is done."""
+        cdef Output out = Output.wrap(distances)
+        cdef Log* log
+        cdef Py_ssize_t at, target
+        cdef int64_t announced = FORGOTTEN
+        while self.first != NULL:
+            log = self.first
+            with nogil:
+                for at in range(log.count):
+                    if log.ids[at] < 0:
+                        announced = log.ids[at]
+                    elif announced != FORGOTTEN:
+                        target = cursors[-1 - announced]
+                        cursors[-1 - announced] += 1
+                        ids[target] = log.ids[at]
+                        set_real(
+                            out.base, target, get_real(log.distances, at, self.single), self.single
+                        )
+            self.drop_first_log()
+            PyErr_CheckSignals()
+
+
+@cython.final
+@cython.internal
+cdef class WithinCollector(Collector):
+    cdef Within results
+    cdef Fault* fault
+    cdef Log* log
+    cdef Py_ssize_t announced  # the slot that the log's latest matches belong to
+
+    cdef void begin(self) noexcept nogil:
+        cdef Py_ssize_t slot
+        for slot in range(self.count):
+            self.limits[slot] = Neighbor(self.results.radius, INT64_MAX)
+        self.announced = -1
+
+    cdef void add(self, Py_ssize_t slot, Neighbor found) noexcept nogil:
+        cdef Log* log = self.log
+        if log == NULL or log.count + 2 > log.capacity:
+            log = self.results.new_log(
+                <Py_ssize_t>FIRST_LOG_ENTRIES if log == NULL
+                else min(16 * log.capacity, <Py_ssize_t>LOG_ENTRIES)
+            )
+            if log == NULL:
+                self.fault[0] = OUT_OF_MEMORY
+                return
+            self.log = log
+            self.announced = -1
+        if slot != self.announced:
+            self.announced = slot
+            log.ids[log.count] = -1 - self.queries.id(self.start + slot)
+            log.count += 1
+        log.ids[log.count] = found.second
+        set_real(log.distances, log.count, found.first, self.results.single)
+        log.count += 1
+
+
+@cython.final
+@cython.internal
+cdef class RowSorter(Worker):
+    cdef const int64_t* starts
+    cdef int64_t* ids
+    cdef Output distances
+    cdef Neighbor* row
+
+    cdef bint advance(self) noexcept nogil:
+        cdef Py_ssize_t query, at, start, count
+        cdef bint single = self.distances.single
+        for query in range(self.task.i0, self.task.i1):
+            start = self.starts[query]
+            count = self.starts[query + 1] - start
+            for at in range(count):
+                self.row[at] = Neighbor(
+                    get_real(self.distances.base, start + at, single), self.ids[start + at]
+                )
+            sort(self.row, self.row + count)
+            for at in range(count):
+                set_real(self.distances.base, start + at, self.row[at].first, single)
+                self.ids[start + at] = self.row[at].second
+        return True
+
+
+def sort_rows(const int64_t[::1] starts, int64_t[::1] ids, distances, Py_ssize_t threads):
+    """Put each row of matches in order of distance, then id."""
+    cdef Schedule schedule = Schedule.__new__(Schedule)
+    cdef Py_ssize_t n = starts.shape[0] - 1, first = 0, longest = 0, query
+    for query in range(n):
+        longest = max(longest, starts[query + 1] - starts[query])
+        if query == n - 1 or starts[query + 1] - starts[first] >= SORT_TASK_ENTRIES:
+            schedule.tasks.push_back(Task(first, query + 1, 0, 1, 0))
+            first = query + 1
+    cdef RowSorter worker
+    cdef list workers = []
+    for _ in range(schedule.crew(threads)):
+        worker = RowSorter.__new__(RowSorter)
+        worker.starts = &starts[0]
+        worker.ids = &ids[0]
+        worker.distances = Output.wrap(distances)
+        worker.row = <Neighbor*>worker.allocate(longest * sizeof(Neighbor))
+        workers.append(worker)
+    schedule.run(workers, None)

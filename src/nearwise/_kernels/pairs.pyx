@@ -1,0 +1,241 @@
+# The distance of one pair. Every search result and every recomputed matrix entry comes from here.
+cimport cython
+from libc.math cimport INFINITY, NAN, frexp, isfinite, ldexp, sqrt
+from libc.string cimport memset
+
+from nearwise._kernels.simd cimport (
+    VECTOR_BYTES, batch, load, real, reduce_add, reduce_max, reduce_min, select, splat, vabs,
+    vmax, vmin
+)
+
+cdef enum:
+    FOLD_VECTORS = 64  # 16 terms in each of four accumulators, then on in double precision
+
+# Below this, 1 - cos has lost too many digits to rank by, and half the squared chord is used.
+cdef double CLOSE_COSINE = 1.0 / 64
+
+
+cdef inline double fold(Step* tag, const real* x, const real* y, Py_ssize_t d) noexcept nogil:
+    """The total of a step over two rows, in an order that depends on `d` alone."""
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), whole = d - d % lanes, f, stop
+    cdef batch[real] zero = splat(<real>0), a, b, c, e
+    cdef double total, part
+    a = zero
+    for f in range(whole, d):
+        a = step(tag, a, splat(x[f]), splat(y[f]))
+    total = a.get(0)
+    f = 0
+    while f < whole:
+        stop = min(whole, f + FOLD_VECTORS * lanes)
+        a = b = c = e = zero
+        while f + 4 * lanes <= stop:
+            a = step(tag, a, load(x + f), load(y + f))
+            b = step(tag, b, load(x + f + lanes), load(y + f + lanes))
+            c = step(tag, c, load(x + f + 2 * lanes), load(y + f + 2 * lanes))
+            e = step(tag, e, load(x + f + 3 * lanes), load(y + f + 3 * lanes))
+            f += 4 * lanes
+        while f < stop:
+            a = step(tag, a, load(x + f), load(y + f))
+            f += lanes
+        part = merge_lanes(tag, merge(tag, merge(tag, a, b), merge(tag, c, e)))
+        if Step is Largest:
+            total = max(total, part)
+        else:
+            total += part
+    return total
+
+
+cdef double dot(const real* x, const real* y, Py_ssize_t d) noexcept nogil:
+    return fold(<Product*>NULL, x, y, d)
+
+
+cdef struct Magnitudes:
+    double least  # of the values that are not 0
+    double peak  # NaN if any value is NaN or infinite
+
+
+cdef Magnitudes magnitudes(const real* values, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), f = 0
+    cdef batch[real] zero = splat(<real>0), endless = splat(<real>INFINITY), size
+    cdef batch[real] least = endless, peak = zero, poison = zero
+    while f < count:
+        if count < lanes:
+            size = vabs(splat(values[f]))
+            f += 1
+        else:
+            size = vabs(load(values + min(f, count - lanes)))
+            f += lanes
+        least = vmin(least, select(zero < size, size, endless))
+        peak = vmax(peak, size)
+        poison = poison + size * zero
+    return Magnitudes(reduce_min(least), reduce_max(peak) + reduce_add(poison))
+
+
+cdef inline bint all_finite(const real* values, Py_ssize_t count) noexcept nogil:
+    return isfinite(magnitudes(values, count).peak)
+
+
+cdef int rescale(const real* row, Py_ssize_t d, double peak, real* out) noexcept nogil:
+    """Divide exactly by the power of two that brings `peak` near 1, and return its exponent."""
+    cdef int exponent
+    cdef Py_ssize_t f
+    frexp(peak, &exponent)
+    # Two factors, since one would overflow for subnormal rows.
+    cdef real first = <real>ldexp(1, -(exponent // 2))
+    cdef real second = <real>ldexp(1, exponent // 2 - exponent)
+    for f in range(d):
+        out[f] = row[f] * first * second
+    return exponent
+
+
+cdef inline bint squares_are_safe(double total, real* kind) noexcept nogil:
+    """Whether a row's sum of squares is accurate, and can be multiplied by another's."""
+    if real is float:
+        return 1e-30 < total < 1e30
+    else:
+        return 1e-150 < total < 1e150
+
+
+cdef double to_unit(const real* row, Py_ssize_t d, real* out) noexcept nogil:
+    """Scale to length 1. Returns the new length: 1, or 0 for a zero row, or NaN if not finite."""
+    cdef double peak, squares = dot(row, row, d)
+    cdef Py_ssize_t f
+    if not squares_are_safe(squares, out):
+        peak = magnitudes(row, d).peak
+        if not peak > 0:
+            memset(out, 0, d * sizeof(real))
+            return peak
+        rescale(row, d, peak, out)
+        row = out
+        squares = dot(row, row, d)
+    cdef real factor = <real>(1 / sqrt(squares))
+    for f in range(d):
+        out[f] = row[f] * factor
+    return 1
+
+
+cdef double rescaled_squares(
+    const real* x, const real* y, Py_ssize_t d, bint root, real* spare
+) noexcept nogil:
+    """The Euclidean distance, or its square, where the plain sum overflowed or underflowed."""
+    cdef double peak = fold(<Largest*>NULL, x, y, d)
+    cdef Py_ssize_t f
+    if peak == 0 or peak == INFINITY:
+        return peak
+    for f in range(d):
+        spare[f] = x[f] - y[f]
+    cdef int exponent = rescale(spare, d, peak, spare)
+    cdef double total = dot(spare, spare, d)
+    return ldexp(sqrt(total), exponent) if root else ldexp(total, 2 * exponent)
+
+
+cdef double rescaled_dot(const real* x, const real* y, Py_ssize_t d, real* spare) noexcept nogil:
+    """The dot product where a term overflowed, though the sum may not."""
+    cdef int exponent = rescale(x, d, magnitudes(x, d).peak, spare)
+    exponent += rescale(y, d, magnitudes(y, d).peak, spare + d)
+    return ldexp(dot(spare, spare + d, d), exponent)
+
+
+cdef double cosine(
+    const real* x, double xx, const real* y, Py_ssize_t d, real* spare
+) noexcept nogil:
+    """NaN only if a row is not finite."""
+    cdef double distance, lengths, yy = dot(y, y, d)
+    cdef bint safe = squares_are_safe(xx, spare) and squares_are_safe(yy, spare)
+    if safe:
+        distance = 1 - dot(x, y, d) / sqrt(xx * yy)
+        if distance >= CLOSE_COSINE:
+            return min(distance, 2.0)
+    lengths = to_unit(x, d, spare) * to_unit(y, d, spare + d)
+    if lengths != 1:
+        return 1 + lengths  # a zero row is at 1 from every row
+    if not safe:
+        distance = 1 - dot(spare, spare + d, d)
+        if distance >= CLOSE_COSINE:
+            return min(distance, 2.0)
+    return fold(<Square*>NULL, spare, spare + d, d) / 2
+
+
+@cython.final
+@cython.internal
+cdef class Pairs(Owner):
+    """One worker's access to exact distances."""
+    cdef Measure measure
+    cdef Formula formula
+    cdef Py_ssize_t columns
+    cdef Fault* fault
+    cdef void* buffers  # four rows: the converted query and data row, and two spare
+    cdef Py_ssize_t query  # the position that the next two fields describe
+    cdef const void* query_row
+    cdef double query_squares
+
+    @staticmethod
+    cdef Pairs create(Measure measure, Worker worker):
+        cdef Pairs self = Pairs.__new__(Pairs)
+        self.measure = measure
+        self.formula = measure.formula
+        self.columns = measure.columns
+        self.fault = &worker.fault
+        self.buffers = self.allocate(4 * measure.columns * measure.precision.size)
+        self.query = -1
+        return self
+
+    cdef double distance(self, Py_ssize_t query, Py_ssize_t position) noexcept nogil:
+        """Rounded to the measure's precision, since ties are judged on what the user sees."""
+        if self.measure.precision.single:
+            return <float>pair_distance(self, query, position, <float*>self.buffers)
+        return pair_distance(self, query, position, <double*>self.buffers)
+
+
+cdef inline double pair_distance(
+    Pairs pairs, Py_ssize_t query, Py_ssize_t position, real* buffers
+) noexcept nogil:
+    cdef Py_ssize_t d = pairs.columns
+    cdef StepName name = pairs.formula.step
+    cdef const real* x = <const real*>pairs.query_row
+    if query != pairs.query:
+        x = read_row(pairs.measure.queries, query, buffers)
+        pairs.query = query
+        pairs.query_row = x
+        if pairs.formula.unit_rows:
+            pairs.query_squares = dot(x, x, d)
+    cdef const real* y = read_row(pairs.measure.data, position, buffers + d)
+    cdef real* spare = buffers + 2 * d
+    cdef double total
+
+    if name == SQUARE:
+        total = fold(<Square*>NULL, x, y, d)
+        if pairs.measure.precision.safe_sum <= total < INFINITY:
+            return sqrt(total) if pairs.formula.root else total
+    elif name == ABSOLUTE:
+        total = fold(<Absolute*>NULL, x, y, d)
+    elif name == LARGEST:
+        total = fold(<Largest*>NULL, x, y, d)
+        if not isfinite(dot(x, y, d)):  # a maximum swallows NaN; a sum shows it
+            return total if check_finite(pairs, x, y) else NAN
+    elif pairs.formula.unit_rows:
+        total = cosine(x, pairs.query_squares, y, d, spare)
+    else:
+        total = 0.0 - dot(x, y, d)
+
+    if not isfinite(total) and not check_finite(pairs, x, y):
+        return NAN
+    if name == SQUARE:
+        return rescaled_squares(x, y, d, pairs.formula.root, spare)
+    if name == PRODUCT and not isfinite(total):
+        return 0.0 - rescaled_dot(x, y, d, spare)
+    return total
+
+
+cdef bint check_finite(Pairs pairs, const real* x, const real* y) noexcept nogil:
+    if all_finite(x, pairs.columns) and all_finite(y, pairs.columns):
+        return True
+    pairs.fault[0] = NOT_FINITE
+    return False
+
+
+def unit_rows(real[:, ::1] rows):
+    """Scale rows to length 1 in place, as the kernels do."""
+    cdef Py_ssize_t i
+    for i in range(rows.shape[0]):
+        to_unit(&rows[i, 0], rows.shape[1], &rows[i, 0])

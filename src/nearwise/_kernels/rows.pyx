@@ -1,0 +1,120 @@
+# The user's rows, read where they lie and converted one at a time.
+cimport cython
+from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport (
+    int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+)
+
+from nearwise._kernels.simd cimport prefetch, real
+
+ctypedef fused stored:
+    float
+    double
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+
+cdef inline void convert(const stored* row, Py_ssize_t count, real* out) noexcept nogil:
+    cdef Py_ssize_t f
+    for f in range(count):
+        out[f] = <real>row[f]
+
+
+@cython.final
+cdef class Rows:
+    """A 2-D array whose rows are contiguous, aligned and in native byte order.
+
+    Kernels count in positions: position p is row `order[p]`, or row p without an order.
+    Results name a row by its id, which is its row number plus `first_id`.
+    """
+    # A bare buffer, as a memoryview would cost a tiny call a fifth of its time.
+    cdef Py_buffer view
+    cdef readonly Py_ssize_t count, columns
+    cdef Py_ssize_t stride
+    cdef char kind  # the buffer protocol's type code
+    cdef const int64_t* order
+    cdef object order_owner
+    cdef int64_t first_id
+
+    def __cinit__(self, array, order=None, int64_t first_id=0):
+        cdef const int64_t[::1] rows
+        PyObject_GetBuffer(array, &self.view, PyBUF_RECORDS_RO)
+        self.count = self.view.shape[0]
+        self.columns = self.view.shape[1]
+        self.stride = self.view.strides[0]
+        self.kind = self.view.format[0] if self.view.format[1] == 0 else self.view.format[1]
+        self.first_id = first_id
+        if order is not None:
+            rows = self.order_owner = order
+            self.order = &rows[0]
+            self.count = rows.shape[0]
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+    cdef inline int64_t row_number(self, Py_ssize_t position) noexcept nogil:
+        return position if self.order == NULL else self.order[position]
+
+    cdef inline int64_t id(self, Py_ssize_t position) noexcept nogil:
+        return self.first_id + self.row_number(position)
+
+    cdef inline const char* address(self, Py_ssize_t position) noexcept nogil:
+        return <const char*>self.view.buf + self.row_number(position) * self.stride
+
+    cdef inline void prefetch(self, Py_ssize_t position) noexcept nogil:
+        cdef const char* row = self.address(position)
+        cdef Py_ssize_t line, size = self.columns * self.view.itemsize
+        for line in range(size // CACHE_LINE + 1):
+            prefetch(row + line * CACHE_LINE)
+        prefetch(row + size - 1)
+
+
+cdef inline const real* read_row(Rows rows, Py_ssize_t position, real* buffer) noexcept nogil:
+    """The row itself if it has the wanted type, otherwise its copy in `buffer`."""
+    if rows.kind == (c"f" if sizeof(real) == 4 else c"d"):
+        return <const real*>rows.address(position)
+    convert_row(rows, rows.address(position), buffer)
+    return buffer
+
+
+cdef void convert_row(Rows rows, const char* row, real* out) noexcept nogil:
+    cdef Py_ssize_t size = rows.view.itemsize, count = rows.columns
+    cdef bint has_sign = rows.kind >= c"a"  # lower-case codes are signed
+    if rows.kind == c"f":
+        convert(<const float*>row, count, out)
+    elif real is double:  # float32 arithmetic only ever meets float32 rows
+        if rows.kind == c"d":
+            convert(<const double*>row, count, out)
+        elif size == 1 and has_sign:
+            convert(<const int8_t*>row, count, out)
+        elif size == 1:
+            convert(<const uint8_t*>row, count, out)
+        elif size == 2 and has_sign:
+            convert(<const int16_t*>row, count, out)
+        elif size == 2:
+            convert(<const uint16_t*>row, count, out)
+        elif size == 4 and has_sign:
+            convert(<const int32_t*>row, count, out)
+        elif size == 4:
+            convert(<const uint32_t*>row, count, out)
+        elif has_sign:
+            convert(<const int64_t*>row, count, out)
+        else:
+            convert(<const uint64_t*>row, count, out)
+
+
+cdef inline double get_real(const void* values, Py_ssize_t i, bint single) noexcept nogil:
+    return (<const float*>values)[i] if single else (<const double*>values)[i]
+
+
+cdef inline void set_real(void* values, Py_ssize_t i, double value, bint single) noexcept nogil:
+    if single:
+        (<float*>values)[i] = <float>value
+    else:
+        (<double*>values)[i] = value

@@ -1,0 +1,280 @@
+# A pass of a search over some data: a filter skips rows, and `Searcher.refine` decides the rest.
+cimport cython
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libcpp.numeric cimport gcd
+
+from nearwise._kernels.simd cimport VECTOR_BYTES, load, lowest_bit, real, splat
+
+cpdef enum:  # the outcomes of a pass for a query
+    ANSWERED
+    BAD_GUESS  # repeat this query without guessing its threshold
+    UNFILTERED  # the filter rejects too little: repeat this query on float tiles
+
+cdef enum:
+    LIST_BYTES = 2 * 1024 * 1024  # for a worker's running results
+
+
+@cython.internal
+cdef class Searcher(Worker):
+    """Takes a task's data block by block. Filters override `begin`, `scan` and `end`."""
+    cdef Search search
+    cdef Rows queries, data
+    cdef Pairs pairs
+    cdef Collector collector
+    cdef double sign
+    cdef bint zero_is_best
+    cdef Py_ssize_t block_rows, block_stride
+
+    cdef void begin(self) noexcept nogil:
+        pass
+
+    cdef void scan(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        pass
+
+    cdef void end(self) noexcept nogil:
+        pass
+
+    cdef bint advance(self) noexcept nogil:
+        cdef Py_ssize_t first = self.task.j0 // self.block_rows
+        cdef Py_ssize_t blocks = ceil_div(self.task.j1, self.block_rows) - first
+        if self.step == 0:
+            # Leaps of the golden ratio keep data that is sorted worst-first from being worst.
+            self.block_stride = <Py_ssize_t>(0.618 * blocks) + 1
+            while gcd(self.block_stride, blocks) != 1:
+                self.block_stride += 1
+            self.open_collector(self.task.i0, self.task.i1)
+            self.begin()
+        cdef Py_ssize_t start = (first + self.step * self.block_stride % blocks) * self.block_rows
+        self.scan(max(start, self.task.j0), min(start + self.block_rows, self.task.j1))
+        if self.step < blocks - 1:
+            return False
+        self.end()
+        self.collector.end()
+        return True
+
+    @cython.final
+    cdef void open_collector(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        self.collector.start = start
+        self.collector.count = stop - start
+        self.collector.begin()
+
+    @cython.final
+    cdef inline double limit(self, Py_ssize_t slot) noexcept nogil:
+        return self.collector.limits[slot].first
+
+    @cython.final
+    cdef inline bint admits(self, Py_ssize_t slot, Py_ssize_t position) noexcept nogil:
+        """Whether the row may be among the query's results, whatever its distance."""
+        if self.search.allowed != NULL and not self.search.allowed[position]:
+            return False
+        return not (
+            self.search.among_themselves
+            and self.data.id(position) == self.queries.id(self.collector.start + slot)
+        )
+
+    @cython.final
+    cdef inline bint loses_tie(self, Py_ssize_t slot, Py_ssize_t position) noexcept nogil:
+        """Whether the query already has k duplicates that come before this row."""
+        return (
+            self.limit(slot) == 0
+            and self.zero_is_best
+            and self.data.id(position) > self.collector.limits[slot].second
+        )
+
+    @cython.final
+    cdef inline bint refine(self, Py_ssize_t slot, Py_ssize_t position) noexcept nogil:
+        """Compute an admitted row's exact distance, and say whether the collector took it."""
+        cdef double key = self.sign * self.pairs.distance(self.collector.start + slot, position)
+        if not key <= self.limit(slot):
+            return False
+        cdef Neighbor found = Neighbor(key, self.data.id(position))
+        if self.collector.limits[slot] < found:
+            return False
+        self.collector.add(slot, found)
+        return True
+
+
+cdef class Filter:
+    """A way to skip rows, with whatever it prepared from the data. Safe to share among threads."""
+    cdef Py_ssize_t most_queries(self, Search search, Py_ssize_t threads) noexcept:
+        return QUERY_BLOCK_ROWS
+
+    cdef Py_ssize_t fewest_queries(self, Search search) noexcept:
+        """With fewer in a task, reading the data would cost more than comparing it."""
+        return 1
+
+    cdef bint splits_data(self) noexcept:
+        """Whether a task can take part of a group's data."""
+        return True
+
+    cdef Searcher searcher(self, Search search, Py_ssize_t slots):
+        raise NotImplementedError
+
+
+@cython.final
+cdef class Search:
+    """One pass. `allowed` masks data positions; `outcomes` gets one per query position."""
+    cdef Measure measure
+    cdef Results results
+    cdef bint among_themselves, may_guess
+    cdef const uint8_t* allowed
+    cdef uint8_t* outcomes
+    cdef object buffers
+
+    def __init__(self, Measure measure, Results results, bint among_themselves, bint may_guess,
+                 const uint8_t[::1] allowed, bytearray outcomes):
+        self.measure = measure
+        self.results = results
+        self.among_themselves = among_themselves
+        self.may_guess = may_guess
+        if allowed is not None:
+            self.allowed = &allowed[0]
+        self.outcomes = outcomes
+        self.buffers = allowed, outcomes
+
+    def run(self, Filter skipper, groups, Py_ssize_t threads, progress):
+        """Search within each (i0, i1, j0, j1, number) of `groups`, or everywhere if None."""
+        cdef Schedule schedule = Schedule.__new__(Schedule)
+        cdef Py_ssize_t n = self.measure.queries.count, m = self.measure.data.count, slots = 0, g
+        cdef const int64_t[:, ::1] table = groups
+        cdef double work = 0
+        if groups is None:
+            slots = self.divide(schedule, skipper, Task(0, n, 0, m, 0), threads, 1)
+        else:
+            for g in range(table.shape[0]):
+                work += pair_count(group_task(&table[g, 0]))
+            for g in range(table.shape[0]):
+                task = group_task(&table[g, 0])
+                slots = max(
+                    slots, self.divide(schedule, skipper, task, threads, pair_count(task) / work)
+                )
+        self.results.pass_number += 1
+        schedule.run([self.hire(skipper, slots) for _ in range(schedule.crew(threads))], progress)
+
+    cdef Py_ssize_t divide(
+        self, Schedule schedule, Filter skipper, Task whole, Py_ssize_t threads, double share
+    ) except -1:
+        """Cut a group with this share of the work into tasks. Returns their number of queries."""
+        cdef Py_ssize_t n = whole.i1 - whole.i0, m = whole.j1 - whole.j0
+        cdef Py_ssize_t most = skipper.most_queries(self, threads)
+        cdef Py_ssize_t fewest = skipper.fewest_queries(self)
+        cdef Py_ssize_t crew = max(1, <Py_ssize_t>(threads * min(2 * share, 1.0) + 0.5))
+        most = max(1, min(most, LIST_BYTES // (<Py_ssize_t>sizeof(Neighbor) * self.results.k + 1)))
+        cdef Py_ssize_t blocks = max(
+            ceil_div(n, most), min(n // fewest, 1 if crew == 1 else crew * TASKS_PER_THREAD)
+        )
+        # Data is split only for few queries, since each part has to find its own k best.
+        cdef Py_ssize_t parts = crew if blocks < crew and skipper.splits_data() else 1
+        cdef Py_ssize_t queries = ceil_div(n, round_up(blocks, crew) if parts == 1 else blocks)
+        if parts == 1 and queries > 48:
+            queries = round_up(queries, 12)  # whole register tiles, of either kind
+        schedule.add(whole, queries, ceil_div(m, parts))
+        return queries
+
+    cdef Searcher hire(self, Filter skipper, Py_ssize_t slots):
+        cdef Searcher searcher = skipper.searcher(self, slots)
+        searcher.search = self
+        searcher.queries = self.measure.queries
+        searcher.data = self.measure.data
+        searcher.sign = self.results.sign
+        searcher.zero_is_best = self.results.sign > 0 and not self.measure.formula.signed_values
+        searcher.collector = self.results.collector(slots, searcher)
+        searcher.collector.queries = self.measure.queries
+        searcher.collector.limits = <Neighbor*>searcher.allocate(slots * sizeof(Neighbor))
+        return searcher
+
+
+cdef inline Task group_task(const int64_t* row) noexcept:
+    return Task(row[0], row[1], row[2], row[3], row[4])
+
+
+cdef inline double pair_count(Task task) noexcept:
+    return <double>(task.i1 - task.i0) * (task.j1 - task.j0)
+
+
+@cython.final
+cdef class FloatTiles(Filter):
+    """Skips rows by their distance from the tiles. It suits any data and prepares nothing."""
+
+    cdef Py_ssize_t most_queries(self, Search search, Py_ssize_t threads) noexcept:
+        return query_block_rows(search.measure, threads)
+
+    cdef Py_ssize_t fewest_queries(self, Search search) noexcept:
+        return 512 if search.measure.data.count > 16384 else 48
+
+    cdef Searcher searcher(self, Search search, Py_ssize_t slots):
+        cdef TileSearcher searcher = TileSearcher.__new__(TileSearcher)
+        cdef Py_ssize_t rows = data_block_rows(search.measure, 1024)
+        searcher.pairs = Pairs.create(search.measure, searcher)
+        searcher.tiles = Tiles.create(searcher.pairs, slots, rows)
+        searcher.block_rows = rows
+        searcher.strip = searcher.allocate(TILE_QUERIES * rows * search.measure.precision.size)
+        return searcher
+
+
+@cython.final
+@cython.internal
+cdef class TileSearcher(Searcher):
+    cdef Tiles tiles
+    cdef void* strip
+
+    cdef void begin(self) noexcept nogil:
+        cdef Task task = self.task
+        self.tiles.load_queries(
+            task.i0, task.i1, too_thin(task.i1 - task.i0, task.j1 - task.j0, self.data.columns)
+        )
+
+    cdef void scan(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef Py_ssize_t slot, position
+        self.pairs_done += self.collector.count * (stop - start)
+        if self.tiles.by_pairs:
+            for slot in range(self.collector.count):
+                for position in range(start, stop):
+                    if self.data.order != NULL and position + 4 < stop:
+                        self.data.prefetch(position + 4)
+                    if self.admits(slot, position):
+                        self.refine(slot, position)
+            return
+        self.tiles.load_data(start, stop)
+        if self.tiles.measure.precision.single:
+            scan_tiles(self, start, stop - start, <float*>self.strip)
+        else:
+            scan_tiles(self, start, stop - start, <double*>self.strip)
+
+
+cdef void scan_tiles(
+    TileSearcher searcher, Py_ssize_t start, Py_ssize_t count, real* strip
+) noexcept nogil:
+    cdef Py_ssize_t slot, in_tile, slots = searcher.collector.count
+    for slot in range(slots):
+        in_tile = slot % TILE_QUERIES
+        if in_tile == 0:
+            if searcher.fault != NO_FAULT:
+                return
+            searcher.tiles.fill(
+                searcher.collector.start + slot, min(slots - slot, <Py_ssize_t>TILE_QUERIES), start,
+                strip, searcher.block_rows
+            )
+        scan_values(searcher, slot, start, count, strip + in_tile * searcher.block_rows)
+
+
+cdef inline void scan_values(
+    TileSearcher searcher, Py_ssize_t slot, Py_ssize_t start, Py_ssize_t count, const real* values
+) noexcept nogil:
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), first = 0, j
+    cdef real sign = <real>searcher.sign, reach = <real>searcher.tiles.reach(searcher.limit(slot))
+    cdef uint64_t hits
+    while first < count:
+        hits = (splat(sign) * load(values + first) <= splat(reach)).mask()
+        while hits:
+            j = first + lowest_bit(hits)
+            hits &= hits - 1
+            if (
+                j < count
+                and sign * values[j] <= reach
+                and searcher.admits(slot, start + j)
+                and not searcher.loses_tie(slot, start + j)
+                and searcher.refine(slot, start + j)
+            ):
+                reach = <real>searcher.tiles.reach(searcher.limit(slot))
+        first += lanes

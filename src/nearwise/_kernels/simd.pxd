@@ -1,0 +1,74 @@
+# Vectors as wide as the instruction set that the module is compiled for.
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+ctypedef fused real:
+    float
+    double
+
+
+cdef extern from "primitives.h" namespace "xsimd" nogil:
+    cdef cppclass batch_bool[T]:
+        batch_bool operator&(batch_bool)
+        uint64_t mask()
+
+    cdef cppclass batch[T]:
+        batch()
+        batch(T)
+        batch operator+(batch)
+        batch operator-(batch)
+        batch operator*(batch)
+        batch operator|(batch)
+        batch operator^(batch)
+        batch operator<<(int)
+        batch_bool[T] operator<(batch)
+        batch_bool[T] operator<=(batch)
+        void store "store_unaligned"(T*)
+        T get(size_t)
+
+    batch[T] vabs "xsimd::abs"[T](batch[T])
+    batch[T] vsqrt "xsimd::sqrt"[T](batch[T])
+    batch[T] vmin "xsimd::min"[T](batch[T], batch[T])
+    batch[T] vmax "xsimd::max"[T](batch[T], batch[T])
+    batch[T] fma[T](batch[T], batch[T], batch[T])  # a * b + c
+    batch[T] fnma[T](batch[T], batch[T], batch[T])  # c - a * b
+    batch[T] select[T](batch_bool[T], batch[T], batch[T])
+    T reduce_add[T](batch[T])
+    T reduce_min[T](batch[T])
+    T reduce_max[T](batch[T])
+    batch[float] to_float(batch[int32_t])
+    batch[int32_t] nearbyint_as_int(batch[float])
+
+    batch[float] load_floats "xsimd::batch<float>::load_unaligned"(const float*)
+    batch[double] load_doubles "xsimd::batch<double>::load_unaligned"(const double*)
+    batch[int32_t] load_words "xsimd::batch<int32_t>::load_unaligned"(const int32_t*)
+
+    enum:
+        VECTOR_BYTES "((int)sizeof(xsimd::batch<float>))"
+        LANES32 "((int)xsimd::batch<float>::size)"
+    const bint CPU_HAS_AVX2 "xsimd::available_architectures().fma3_avx2"
+
+ctypedef batch[float] floats
+ctypedef batch[int32_t] words
+
+
+cdef extern from "primitives.h" namespace "nearwise" nogil:
+    words byte_products(words, words)
+    words byte_distances(words, words)
+    words add_halves(words, words)
+    words sum_halves(words)
+    words interleave(words, words)
+    words broadcast_long(int64_t)
+    int lowest_bit(uint64_t)
+    void prefetch(const void*)
+    void stop_thread_pool()
+
+
+cdef inline batch[real] load(const real* values) noexcept nogil:
+    if real is float:
+        return load_floats(values)
+    else:
+        return load_doubles(values)
+
+
+cdef inline batch[real] splat(real value) noexcept nogil:
+    return batch[real](value)

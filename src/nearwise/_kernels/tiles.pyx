@@ -1,0 +1,390 @@
+# Blocks of distances from register tiles.
+#
+# Data rows are packed into panels, column by column, so that vector lanes hold different rows.
+# A tile is TILE_QUERIES queries by one panel of two vectors. Edge tiles are computed whole.
+cimport cython
+from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan, sqrt
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy, memset
+
+from nearwise._kernels.simd cimport (
+    VECTOR_BYTES, batch, batch_bool, fma, load, real, select, splat, vmin, vsqrt
+)
+
+cdef enum:
+    TILE_QUERIES = 6  # 12 accumulators, 2 data vectors and 2 temporaries fill 16 registers
+    TILE_VECTORS = 12
+    PANEL_BYTES = 2 * VECTOR_BYTES
+    # One running float32 sum would lose 4e-5 over 4,096 equal terms. So columns are summed in
+    # chunks, chunks in spans, and spans with compensation.
+    CHUNK32 = 64
+    CHUNK64 = 128
+    SPAN_CHUNKS = 8
+    DATA_BLOCK_BYTES = 256 * 1024  # half of a small level-2 cache
+    DATA_BLOCK_ROWS = 4096
+    QUERY_BLOCK_BYTES = 4 * 1024 * 1024
+    QUERY_BLOCK_ROWS = 1024
+    CREW_BYTES = 24 * 1024 * 1024  # the query blocks of all workers together
+    COSINE_ERROR = 256  # epsilons that 1 - u.v can be wrong by
+
+
+def cancellation_share(bint single):
+    """|x|^2 + |y|^2 - 2 x.y is recomputed when it is under this share of |x|^2 + |y|^2."""
+    return safe_share(single)
+
+
+cdef inline double safe_share(bint single) noexcept nogil:
+    return 1.0 / 4 if single else 1.0 / 16  # docs/bounds.md
+
+
+cdef inline void step_query(
+    Step* tag, batch[real]* totals, real x, batch[real] y0, batch[real] y1
+) noexcept nogil:
+    totals[0] = step(tag, totals[0], splat(x), y0)
+    totals[1] = step(tag, totals[1], splat(x), y1)
+
+
+cdef void sum_span(
+    Step* tag, const real* x, Py_ssize_t stride, const real* panel, Py_ssize_t d, Py_ssize_t chunk,
+    batch[real]* sums
+) noexcept nogil:
+    """sums[2 * q + v] = the totals over `d` columns of query q against the panel's vector v."""
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), start = 0, stop, f, q, v
+    cdef batch[real] totals[TILE_VECTORS]
+    cdef batch[real] y0, y1
+    while start < d:
+        stop = min(d, start + chunk)
+        for v in range(TILE_VECTORS):
+            totals[v] = splat(<real>0)
+        for f in range(start, stop):
+            y0 = load(panel + 2 * lanes * f)
+            y1 = load(panel + 2 * lanes * f + lanes)
+            for q in range(TILE_QUERIES):
+                step_query(tag, totals + 2 * q, x[q * stride + f], y0, y1)
+        for v in range(TILE_VECTORS):
+            sums[v] = totals[v] if start == 0 else merge(tag, sums[v], totals[v])
+        start = stop
+
+
+cdef inline void sum_tile(
+    Step* tag, const real* x, Py_ssize_t stride, const real* panel, Py_ssize_t d, Py_ssize_t chunk,
+    batch[real]* sums
+) noexcept nogil:
+    cdef Py_ssize_t width = PANEL_BYTES // sizeof(real), span = SPAN_CHUNKS * chunk, v
+    cdef Py_ssize_t start = span
+    cdef batch[real] more[TILE_VECTORS]
+    cdef batch[real] excess[TILE_VECTORS]
+    cdef batch[real] addend, total
+    sum_span(tag, x, stride, panel, min(d, span), chunk, sums)
+    while start < d:
+        sum_span(tag, x + start, stride, panel + start * width, min(d - start, span), chunk, more)
+        for v in range(TILE_VECTORS):
+            addend = more[v]
+            if Step is not Largest and start > span:
+                addend = addend - excess[v]
+            total = merge(tag, sums[v], addend)
+            excess[v] = (total - sums[v]) - addend
+            sums[v] = total
+        start += span
+
+
+cdef struct Finish:
+    # value = gain * sum + terms, where terms = the query's term + the data row's term.
+    # Unless floor + share * terms <= value < infinity, the pair is recomputed.
+    double gain, floor, share, ceiling
+    bint root
+
+
+cdef struct Block:
+    Py_ssize_t start, count  # positions
+    void* values
+    void* terms
+    Magnitudes sizes  # known only where rows are not transformed
+
+
+cdef Py_ssize_t query_block_rows(Measure measure, Py_ssize_t threads) noexcept:
+    cdef Py_ssize_t budget = min(<Py_ssize_t>QUERY_BLOCK_BYTES, CREW_BYTES // threads)
+    cdef Py_ssize_t rows = budget // (measure.columns * measure.precision.size)
+    return max(<Py_ssize_t>TILE_QUERIES, min(rows, <Py_ssize_t>QUERY_BLOCK_ROWS))
+
+
+cdef Py_ssize_t data_block_rows(Measure measure, Py_ssize_t most) noexcept:
+    cdef Py_ssize_t width = PANEL_BYTES // measure.precision.size
+    cdef Py_ssize_t rows = DATA_BLOCK_BYTES // (measure.columns * measure.precision.size)
+    return round_up(max(1, min(rows, most, measure.data.count)), width)
+
+
+cdef inline bint too_thin(Py_ssize_t queries, Py_ssize_t rows, Py_ssize_t d) noexcept nogil:
+    """Whether packing would cost more than taking the pairs one by one."""
+    return min(queries, rows) <= (3 if d >= 32 else 1)
+
+
+@cython.final
+@cython.internal
+cdef class Tiles(Owner):
+    """One worker's blocks: load queries, load data rows, then fill strips of distances."""
+    cdef Measure measure
+    cdef Pairs pairs
+    cdef StepName step
+    cdef Py_ssize_t chunk
+    cdef Finish finish
+    cdef bint expanded  # squared distances as |x|^2 + |y|^2 - 2 x.y, on centred rows
+    cdef bint transformed
+    cdef bint by_pairs  # no tiles: every value comes from `pairs`
+    cdef Block queries, data
+    cdef Py_ssize_t stride  # between loaded queries
+    cdef void* row
+
+    @staticmethod
+    cdef Tiles create(Pairs pairs, Py_ssize_t query_rows, Py_ssize_t data_rows):
+        cdef Tiles self = Tiles.__new__(Tiles)
+        cdef Py_ssize_t d = pairs.columns, size = pairs.measure.precision.size
+        self.measure = pairs.measure
+        self.pairs = pairs
+        self.choose_form()
+        # A stride of a power of two would put a tile's queries in one cache set.
+        self.stride = d + (CACHE_LINE // size if d % 256 == 0 else 0)
+        query_rows += TILE_QUERIES
+        self.queries.values = self.allocate(query_rows * (self.stride + 1) * size)
+        self.queries.terms = <char*>self.queries.values + query_rows * self.stride * size
+        self.data.values = self.allocate((data_rows * (d + 1) + d) * size)
+        self.data.terms = <char*>self.data.values + data_rows * d * size
+        self.row = <char*>self.data.terms + data_rows * size
+        return self
+
+    cdef void choose_form(self) noexcept:
+        cdef Formula formula = self.measure.formula
+        cdef Precision precision = self.measure.precision
+        self.step = formula.step
+        self.chunk = <Py_ssize_t>CHUNK32 if precision.single else <Py_ssize_t>CHUNK64
+        self.finish = Finish(1, 0, 0, INFINITY, formula.root)
+        if formula.step == SQUARE:
+            self.finish.floor = precision.safe_sum
+            if self.measure.by_products:
+                self.expanded = True
+                self.step = PRODUCT
+                self.finish.gain = -2
+                self.finish.share = safe_share(precision.single)
+        elif formula.unit_rows and self.measure.by_products:
+            self.finish = Finish(-1, COSINE_ERROR * precision.epsilon, 0, 2, False)
+        elif formula.unit_rows:
+            self.step = SQUARE
+            self.chunk //= 4  # this sum reaches 4, where the sum of products stays within 1
+            self.finish = Finish(0.5, 0, 0, 2, False)
+        elif formula.step == PRODUCT:
+            self.finish = Finish(-1, -precision.largest, 0, INFINITY, False)
+        self.transformed = self.expanded or formula.unit_rows
+
+    cdef void load_queries(self, Py_ssize_t start, Py_ssize_t stop, bint by_pairs) noexcept nogil:
+        self.by_pairs = by_pairs
+        self.queries.start = start
+        self.queries.count = stop - start
+        if by_pairs:
+            pass
+        elif self.measure.precision.single:
+            copy_queries(self, <float*>self.queries.values)
+        else:
+            copy_queries(self, <double*>self.queries.values)
+
+    cdef void load_data(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        self.data.start = start
+        self.data.count = stop - start
+        if self.by_pairs:
+            pass
+        elif self.measure.precision.single:
+            pack_panels(self, <float*>self.data.values)
+        else:
+            pack_panels(self, <double*>self.data.values)
+
+    cdef void fill(
+        self, Py_ssize_t i, Py_ssize_t count, Py_ssize_t wanted, void* out, Py_ssize_t stride
+    ) noexcept nogil:
+        """Write `count` <= TILE_QUERIES rows, for the queries from position `i`.
+
+        Column 0 is the block's first data row. Positions before `wanted` may be left out.
+        """
+        cdef Py_ssize_t q, j, first = max(0, wanted - self.data.start)
+        cdef bint single = self.measure.precision.single
+        if self.by_pairs:
+            for q in range(count):
+                for j in range(first, self.data.count):
+                    set_real(
+                        out, q * stride + j, self.pairs.distance(i + q, self.data.start + j), single
+                    )
+        elif single:
+            fill_by_step(self, i, count, first, <float*>out, stride)
+        else:
+            fill_by_step(self, i, count, first, <double*>out, stride)
+
+    cdef inline bint is_plain(self) noexcept nogil:
+        """Whether every sum is final: the blocks' values rule out overflow and underflow."""
+        cdef bint single = self.measure.precision.single
+        if self.transformed or self.step == PRODUCT:
+            return False
+        # Unequal values of at least 2^-27 differ by 2^-50, whose square is a safe float32 sum.
+        return (
+            min(self.queries.sizes.least, self.data.sizes.least) >= (7.5e-9 if single else 1e-120)
+            and max(self.queries.sizes.peak, self.data.sizes.peak) <= (1e12 if single else 1e140)
+        )
+
+    cdef inline double reach(self, double limit) noexcept nogil:
+        """The largest key that the loaded tiles can give a pair whose exact key is `limit`."""
+        cdef double epsilon = self.measure.precision.epsilon, error = 0, chord
+        if self.by_pairs:
+            return limit
+        if self.measure.formula.signed_values:  # |x| |y| <= columns * peak * peak
+            error = self.queries.sizes.peak * self.data.sizes.peak * self.measure.columns
+            error = self.measure.loosen(error) - error if isfinite(error) else INFINITY
+        elif self.measure.formula.unit_rows and self.measure.by_products:
+            error = COSINE_ERROR * epsilon
+        elif self.measure.formula.unit_rows:
+            chord = UNIT_ROW_SLACK * epsilon
+            error = chord * (sqrt(2 * fabs(limit)) + chord)
+        return self.measure.loosen(limit) + error
+
+
+cdef inline const real* tile_row(
+    Tiles tiles, Rows rows, Py_ssize_t position, real* buffer, real* term
+) noexcept nogil:
+    """A row as the tiles take it, and its term of the finish."""
+    cdef Py_ssize_t f, d = rows.columns
+    cdef const real* row = read_row(rows, position, buffer)
+    cdef const real* centre
+    cdef double length
+    term[0] = 0
+    if not tiles.transformed:
+        return row
+    if tiles.expanded:
+        centre = <const real*>tiles.measure.centre.view.buf
+        for f in range(d):
+            buffer[f] = row[f] - centre[f]
+        term[0] = <real>dot(buffer, buffer, d)
+        return buffer
+    length = to_unit(row, d, buffer)
+    if isnan(length):
+        tiles.pairs.fault[0] = NOT_FINITE
+    if tiles.step == PRODUCT:
+        term[0] = 0.5
+    elif length == 0:
+        term[0] = NAN  # a zero row is not where its chord says: leave it to the pair routine
+    return buffer
+
+
+cdef void size_up(Tiles tiles, Block* block, const real* values, Py_ssize_t count) noexcept nogil:
+    if not tiles.transformed:
+        block.sizes = magnitudes(values, count)
+        if isnan(block.sizes.peak):
+            tiles.pairs.fault[0] = NOT_FINITE
+
+
+cdef void copy_queries(Tiles tiles, real* values) noexcept nogil:
+    cdef Py_ssize_t q, f, d = tiles.measure.columns, count = tiles.queries.count
+    cdef real* terms = <real*>tiles.queries.terms
+    cdef const real* row
+    cdef real* target
+    for q in range(count):
+        target = values + q * tiles.stride
+        row = tile_row(tiles, tiles.measure.queries, tiles.queries.start + q, target, terms + q)
+        if row != target:
+            memcpy(target, row, d * sizeof(real))
+        for f in range(d, tiles.stride):
+            target[f] = 0
+    memset(values + count * tiles.stride, 0, (TILE_QUERIES - 1) * tiles.stride * sizeof(real))
+    size_up(tiles, &tiles.queries, values, count * tiles.stride)
+
+
+cdef void pack_panels(Tiles tiles, real* panels) noexcept nogil:
+    cdef Py_ssize_t width = PANEL_BYTES // sizeof(real), d = tiles.measure.columns, j, f
+    cdef Py_ssize_t count = tiles.data.count, padded = round_up(count, width)
+    cdef real* terms = <real*>tiles.data.terms
+    cdef const real* row = NULL
+    cdef real* lane
+    for j in range(padded):
+        if j < count:
+            row = tile_row(
+                tiles, tiles.measure.data, tiles.data.start + j, <real*>tiles.row, terms + j
+            )
+        else:
+            terms[j] = terms[j - 1]  # the last row fills its panel
+        lane = panels + (j - j % width) * d + j % width
+        for f in range(d):
+            lane[f * width] = row[f]
+    size_up(tiles, &tiles.data, panels, padded * d)
+
+
+cdef inline void fill_by_step(
+    Tiles tiles, Py_ssize_t i, Py_ssize_t count, Py_ssize_t first, real* out, Py_ssize_t stride
+) noexcept nogil:
+    cdef Py_ssize_t width = PANEL_BYTES // sizeof(real), d = tiles.measure.columns
+    cdef Py_ssize_t j = first - first % width, slot = i - tiles.queries.start, q, used
+    cdef const real* x = <const real*>tiles.queries.values + slot * tiles.stride
+    cdef const real* panel
+    cdef bint plain = tiles.is_plain(), at_risk
+    cdef batch[real] sums[TILE_VECTORS]
+    while j < tiles.data.count:
+        panel = <const real*>tiles.data.values + j * d
+        if tiles.step == SQUARE:
+            sum_tile(<Square*>NULL, x, tiles.stride, panel, d, tiles.chunk, sums)
+        elif tiles.step == ABSOLUTE:
+            sum_tile(<Absolute*>NULL, x, tiles.stride, panel, d, tiles.chunk, sums)
+        elif tiles.step == LARGEST:
+            sum_tile(<Largest*>NULL, x, tiles.stride, panel, d, tiles.chunk, sums)
+        else:
+            sum_tile(<Product*>NULL, x, tiles.stride, panel, d, tiles.chunk, sums)
+        at_risk = not plain and finish_tile(
+            &tiles.finish, <real*>tiles.queries.terms + slot, <real*>tiles.data.terms + j, count,
+            sums
+        )
+        used = min(width, tiles.data.count - j)
+        for q in range(count):
+            store_row(sums + 2 * q, tiles.finish.root, used, out + q * stride + j)
+        if at_risk:
+            for q in range(count):
+                recompute(tiles.pairs, i + q, tiles.data.start + j, used, out + q * stride + j)
+        j += width
+
+
+cdef inline bint finish_tile(
+    Finish* finish, real* query_terms, real* data_terms, Py_ssize_t count, batch[real]* sums
+) noexcept nogil:
+    """Turn sums into values in place, with NaN for those at risk. Says whether there are any."""
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), q, v
+    cdef batch[real] gain = splat(<real>finish.gain), floor = splat(<real>finish.floor)
+    cdef batch[real] share = splat(<real>finish.share), ceiling = splat(<real>finish.ceiling)
+    cdef batch[real] terms, value
+    cdef batch_bool[real] safe
+    cdef uint64_t every_lane = (1 << lanes) - 1, safe_lanes = every_lane
+    for q in range(count):
+        for v in range(2):
+            terms = splat(query_terms[q]) + load(data_terms + v * lanes)
+            value = fma(gain, sums[2 * q + v], terms)
+            safe = (fma(share, terms, floor) <= value) & (value < splat(<real>INFINITY))
+            safe_lanes &= safe.mask()
+            sums[2 * q + v] = select(safe, vmin(value, ceiling), splat(<real>NAN))
+    return safe_lanes != every_lane
+
+
+cdef inline void store_row(
+    batch[real]* values, bint root, Py_ssize_t used, real* out
+) noexcept nogil:
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real)
+    cdef batch[real] low = values[0], high = values[1]
+    if root:
+        low = vsqrt(low)
+        high = vsqrt(high)
+    if used == 2 * lanes:
+        low.store(out)
+        high.store(out + lanes)
+    else:
+        values[0] = low
+        values[1] = high
+        memcpy(out, values, used * sizeof(real))
+
+
+cdef void recompute(
+    Pairs pairs, Py_ssize_t query, Py_ssize_t start, Py_ssize_t count, real* out
+) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(count):
+        if isnan(out[j]):
+            out[j] = <real>pairs.distance(query, start + j)

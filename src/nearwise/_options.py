@@ -1,0 +1,81 @@
+"""The options that every call takes: dtype, threads and progress."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from nearwise._machine import default_threads
+from nearwise._types import Array, DType, ProgressOption
+
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+
+_WORK_PER_THREAD = 200_000  # column steps; less does not repay waking a thread
+_MOST_THREADS = 1024  # libgomp ends the process if it cannot start a thread
+
+
+def positive_integer(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if value < 1:
+        raise ValueError(f"{name} must be at least 1, not {value}")
+    return int(value)
+
+
+def float_type(dtype: DType, name: str = "dtype") -> np.dtype[Any]:
+    result = np.dtype(dtype)
+    if result not in (FLOAT32, FLOAT64):
+        raise TypeError(f"{name} must be float32 or float64, not {result}")
+    return result
+
+
+def choose_types(x: Array, y: Array, dtype: DType) -> tuple[bool, np.dtype[Any]]:
+    """Whether to compute in float32, and the type of the result."""
+    single = x.dtype.char in "fe" and y.dtype.char in "fe"
+    if dtype is None:
+        return single, FLOAT32 if single else FLOAT64
+    result = float_type(dtype)
+    return single and result == FLOAT32, result
+
+
+def choose_threads(threads: int | None, work: int) -> int:
+    if threads is not None:
+        return min(positive_integer(threads, "threads"), _MOST_THREADS)
+    if work < 2 * _WORK_PER_THREAD:
+        return 1
+    return min(default_threads(), work // _WORK_PER_THREAD)
+
+
+class Progress:
+    """Turns the kernels' counts of pairs into a tqdm bar or calls of `option(done, total)`."""
+
+    def __init__(self, option: ProgressOption, total: int) -> None:
+        self.done, self.total = 0, total
+        self.callback = option if callable(option) else None
+        self.bar = None
+        if option is True:
+            from tqdm.auto import tqdm
+
+            self.bar = tqdm(total=total, unit=" pairs", unit_scale=True)
+        elif option and not callable(option):
+            raise TypeError(f"progress must be True, False or a callable, not {option!r}")
+
+    def __call__(self, pairs: int) -> None:
+        self._advance(min(pairs, self.total - 1 - self.done))  # repeated work must not finish it
+
+    def _advance(self, pairs: int) -> None:
+        if pairs > 0:
+            self.done += pairs
+            if self.bar is not None:
+                self.bar.update(pairs)
+            elif self.callback is not None:
+                self.callback(self.done, self.total)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        if error is None:
+            self._advance(self.total - self.done)
+        if self.bar is not None:
+            self.bar.close()

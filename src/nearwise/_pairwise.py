@@ -1,0 +1,178 @@
+"""Distance matrices."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nearwise._inputs.dense import check_finite, kernel_ready, read_dense, read_two
+from nearwise._kernels import engine
+from nearwise._machine import require_memory
+from nearwise._metrics import Metric, find_metric
+from nearwise._options import Progress, choose_threads, choose_types, float_type
+from nearwise._sampling import tile_form
+from nearwise._types import Array, Data, DType, ProgressOption
+
+_NAMES = ("X", "Y")
+_PAIR_WORK = 8  # finishing and writing a distance costs about this many column steps
+
+
+def cdist(
+    X: Data,
+    Y: Data = None,
+    metric: str = "euclidean",
+    *,
+    out: Array | None = None,
+    dtype: DType = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+    **params: Any,
+) -> Array:
+    """Distances from each row of `X` to each row of `Y`.
+
+    Parameters
+    ----------
+    X : (n, d) array-like
+    Y : (m, d) array-like, optional
+        Without it, `X` against itself: exactly symmetric, for about half the work.
+    metric : str
+    out : (n, m) float32 or float64 array, optional
+    dtype : float32 or float64, optional
+        The result's type. By default float32 if all inputs are float32 or float16. float64 also
+        computes in float64; float32 narrows only the result.
+    threads : int, optional
+    progress : bool or callable
+        True shows a bar; a callable is given (pairs done, pairs in all).
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> nw.cdist([[0, 0], [3, 4]], [[0, 0], [0, 4]])
+    array([[0., 4.],
+           [5., 3.]])
+    """
+    found = find_metric(metric, params)
+    if Y is None:
+        x = y = read_dense(X, "X")
+        layout = engine.SQUARE_OF_SELF
+    else:
+        x, y = read_two(X, Y, _NAMES)
+        layout = engine.RECTANGLE
+    return _fill(found, x, y, layout, (len(x), len(y)), out, dtype, threads, progress)
+
+
+def pdist(
+    X: Data,
+    metric: str = "euclidean",
+    *,
+    out: Array | None = None,
+    dtype: DType = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+    **params: Any,
+) -> Array:
+    """Distances between rows i < j of `X`, as a vector in SciPy's order. Options as in `cdist`.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> nw.pdist([[0, 0], [1, 0], [0, 2]], "cityblock")
+    array([1., 2., 3.])
+    """
+    found = find_metric(metric, params)
+    x = read_dense(X, "X")
+    shape = (len(x) * (len(x) - 1) // 2,)
+    return _fill(found, x, x, engine.CONDENSED, shape, out, dtype, threads, progress)
+
+
+def paired(
+    X: Data,
+    Y: Data,
+    metric: str = "euclidean",
+    *,
+    out: Array | None = None,
+    dtype: DType = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+    **params: Any,
+) -> Array:
+    """The distance from row i of `X` to row i of `Y`, for each i. Options as in `cdist`.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> nw.paired([[0, 0], [1, 1]], [[3, 4], [1, 1]])
+    array([5., 0.])
+    """
+    found = find_metric(metric, params)
+    x, y = read_two(X, Y, _NAMES)
+    if len(x) != len(y):
+        raise ValueError(
+            f"X has {len(x)} rows but Y has {len(y)}; paired needs the same number, cdist does not"
+        )
+    return _fill(found, x, y, engine.PAIRED, (len(x),), out, dtype, threads, progress)
+
+
+def _fill(
+    metric: Metric,
+    x: Array,
+    y: Array,
+    layout: int,
+    shape: tuple[int, ...],
+    out: Array | None,
+    dtype: DType,
+    threads: int | None,
+    progress: ProgressOption,
+) -> Array:
+    pairs = math.prod(shape)
+    if out is not None:
+        _check_out(out, shape, dtype, x, y)
+        dtype = out.dtype
+    single, result_type = choose_types(x, y, dtype)
+    work = pairs * (x.shape[1] + _PAIR_WORK)
+    threads = choose_threads(threads, work)
+    if out is not None or pairs == 0:  # else the kernels check, as they read
+        _check_inputs(x, y)
+    if out is None:
+        require_memory(
+            pairs * result_type.itemsize,
+            "the distances",
+            "Use knn or within, dtype=np.float32, or a np.memmap as out=.",
+        )
+        out = np.empty(shape, result_type)
+    if pairs == 0:
+        return out
+    queries = engine.Rows(kernel_ready(x))
+    data = queries if y is x else engine.Rows(kernel_ready(y))
+    try:
+        form = tile_form(metric, x, y, None, single, 0 if layout == engine.PAIRED else work)
+        measure = engine.Measure(metric.formula, queries, data, single, *form)
+        if progress:
+            with Progress(progress, pairs) as report:
+                engine.fill_matrix(measure, layout, out, threads, report)
+        else:
+            engine.fill_matrix(measure, layout, out, threads, None)
+    except engine.NotFinite:
+        _check_inputs(x, y)
+        raise
+    return out
+
+
+def _check_inputs(x: Array, y: Array) -> None:
+    check_finite(x, "X")
+    if y is not x:
+        check_finite(y, "Y")
+
+
+def _check_out(out: Array, shape: tuple[int, ...], dtype: DType, x: Array, y: Array) -> None:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
+    float_type(out.dtype, "out")
+    if dtype is not None and float_type(dtype) != out.dtype:
+        raise ValueError(f"out is {out.dtype} but dtype is {np.dtype(dtype)}; give only one")
+    if out.shape != shape:
+        raise ValueError(f"out must have shape {shape}, not {out.shape}")
+    if not (out.flags.writeable and out.flags.aligned):
+        raise ValueError("out must be writeable and aligned; np.empty makes such an array")
+    if np.shares_memory(out, x) or np.shares_memory(out, y):
+        raise ValueError("out overlaps an input; give it memory of its own")

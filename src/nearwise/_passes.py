@@ -1,0 +1,204 @@
+"""Runs a search over the data, segment by segment, adding to one set of results."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nearwise import _planning
+from nearwise._inputs.dense import is_kernel_ready, kernel_ready
+from nearwise._inputs.selection import Selection
+from nearwise._kernels import engine
+from nearwise._metrics import Metric
+from nearwise._planning import FilterName
+from nearwise._sampling import tile_form
+from nearwise._types import Array
+
+SEGMENT_ROWS = 1 << 23  # filters count rows in 32 bits, and split a tree's root in one step
+_COPY_BYTES = 16 << 20  # rows that kernels cannot read in place are copied this much at a time,
+_COPY_SHARE = 8  # or in this many parts if those are larger
+_QUERY_LEAF_ROWS = 64
+_TILES = engine.FloatTiles()
+
+
+class Segment(NamedTuple):
+    """A range of data rows. An index keeps the filters that it prepares for them."""
+
+    start: int
+    stop: int
+    filters: dict[tuple[FilterName, bool], engine.Filter] | None = None
+
+
+def cut_into_segments(rows: Array) -> Iterator[Segment]:
+    size = SEGMENT_ROWS
+    if not is_kernel_ready(rows):
+        row_bytes = rows.shape[1] * max(rows.itemsize, 4)
+        size = min(size, max(_COPY_BYTES // row_bytes, len(rows) // _COPY_SHARE, 1))
+    return (Segment(start, min(start + size, len(rows))) for start in range(0, len(rows), size))
+
+
+def kept_filter(
+    name: FilterName, metric: Metric, data: Array, segment: Segment, single: bool, threads: int
+) -> engine.Filter:
+    """The filter that an index keeps for a segment. Threads that race both build a valid one."""
+    assert segment.filters is not None
+    if (name, single) not in segment.filters:
+        rows = data[segment.start : segment.stop]
+        skipper = _planning.prepare_filter(name, metric, rows, None, None, single, threads)
+        segment.filters[name, single] = skipper
+    return segment.filters[name, single]
+
+
+@dataclass(slots=True)
+class _Side:
+    """A segment's rows as the kernels take them."""
+
+    rows: Array
+    first_id: int
+    order: Array | None = None  # the rows to use, sorted by label
+    mask: Array | None = None  # or, with a filter kept for all rows, the ones to admit
+    labels: Array | None = None  # each group's label, rising
+    edges: Array | None = None  # where in `order` the groups start, and the last one ends
+
+    def __len__(self) -> int:
+        return len(self.rows if self.order is None else self.order)
+
+
+@dataclass(slots=True)
+class Passes:
+    metric: Metric
+    queries: Array
+    data: Array
+    among_themselves: bool
+    selection: Selection
+    single: bool
+    farthest: bool
+    threads: int
+    results: engine.Results
+    report: Callable[[int], None] | None
+
+    def search(self, segment: Segment) -> None:
+        chosen = self._choose(segment)
+        if chosen is None:
+            return
+        side, skipper = chosen
+        for start, stop, _ in cut_into_segments(self.queries):
+            queries = _Side(kernel_ready(self.queries[start:stop]), start)
+            if isinstance(skipper, engine.Boxes):
+                queries.order = self._nearby_first(queries, side, skipper)
+            outcomes = self._run(queries, side, skipper, may_guess=True)
+            if engine.BAD_GUESS in outcomes:
+                again = self._to_repeat(queries, outcomes, engine.BAD_GUESS)
+                second = self._run(again, side, skipper, may_guess=False)
+                self._fall_back(again, second, side)
+            self._fall_back(queries, outcomes, side)
+
+    def _choose(self, segment: Segment) -> tuple[_Side, engine.Filter] | None:
+        start, stop, kept = segment
+        allowed, query_labels, data_labels = self.selection
+        side = _Side(kernel_ready(self.data[start:stop]), start)
+        mask = None if allowed is None else allowed[start:stop]
+        count = stop - start if mask is None else int(np.count_nonzero(mask))
+        if count == 0:
+            return None
+        n = len(self.queries)
+        if kept is not None and data_labels is None:
+            name = self._filter_name(_planning.MANY, stop - start)
+            if name != "tiles" and (
+                mask is None or _planning.mask_beats_subset(name, n, count, stop - start)
+            ):
+                side.mask = None if mask is None else mask.view(np.uint8)
+                return side, kept_filter(
+                    name, self.metric, self.data, segment, self.single, self.threads
+                )
+        side.order = None if mask is None else np.flatnonzero(mask)
+        if query_labels is not None and data_labels is not None:
+            sizes = _group(side, data_labels[start:stop])
+            assert side.labels is not None
+            pairs = int((np.bincount(query_labels)[side.labels] * sizes).sum())
+            n, count = pairs // count, pairs // n
+        name = self._filter_name(n, count)
+        return side, _planning.prepare_filter(
+            name, self.metric, side.rows, side.order, side.edges, self.single, self.threads
+        )
+
+    def _filter_name(self, queries: int, rows: int) -> FilterName:
+        return _planning.choose_filter(
+            self.metric, queries, rows, self.data.shape[1], self.results.k, self.farthest
+        )
+
+    def _nearby_first(self, queries: _Side, side: _Side, boxes: engine.Boxes) -> Array | None:
+        """An order in which one query after another visits the same boxes."""
+        if len(queries) <= 8 * _QUERY_LEAF_ROWS:
+            return None
+        tree = boxes.tree
+        if not (self.among_themselves and len(queries) == len(side) == len(self.data)):
+            rows = engine.Rows(queries.rows)
+            unit_rows = self.metric.unit_rows
+            tree = engine.Tree(rows, unit_rows, self.single, None, _QUERY_LEAF_ROWS, self.threads)
+        return tree.positions.astype(np.int64)
+
+    def _run(self, queries: _Side, side: _Side, skipper: engine.Filter, may_guess: bool) -> bytearray:
+        """One pass. Returns the outcome for each query, in the order that it leaves them in."""
+        groups = None
+        if self.selection.query_labels is not None:
+            groups = _pair_groups(queries, self.selection.query_labels[queries.first_id :], side)
+        work = len(queries) * len(side) * self.data.shape[1] // (1 if groups is None else len(groups) + 1)
+        form = tile_form(
+            self.metric,
+            queries.rows,
+            side.rows,
+            side.order,
+            self.single,
+            work if isinstance(skipper, engine.FloatTiles) else 0,
+        )
+        measure = engine.Measure(
+            self.metric.formula,
+            engine.Rows(queries.rows, queries.order, queries.first_id),
+            engine.Rows(side.rows, side.order, side.first_id),
+            self.single,
+            *form,
+        )
+        outcomes = bytearray(len(queries))
+        search = engine.Search(
+            measure, self.results, self.among_themselves, may_guess, side.mask, outcomes
+        )
+        search.run(skipper, groups, self.threads, self.report)
+        return outcomes
+
+    def _to_repeat(self, queries: _Side, outcomes: bytearray, outcome: int) -> _Side:
+        positions = np.flatnonzero(np.frombuffer(outcomes, np.uint8) == outcome)
+        order = positions if queries.order is None else queries.order[positions]
+        return _Side(queries.rows, queries.first_id, order)
+
+    def _fall_back(self, queries: _Side, outcomes: bytearray, side: _Side) -> None:
+        if engine.UNFILTERED in outcomes:
+            again = self._to_repeat(queries, outcomes, engine.UNFILTERED)
+            assert again.order is not None
+            repeated = np.zeros(len(self.queries), np.uint8)
+            repeated[again.first_id + again.order] = 1
+            self.results.forget(repeated)
+            self._run(again, side, _TILES, may_guess=False)
+
+
+def _group(side: _Side, labels: Array) -> Array:
+    """Sort the side's rows by label, keeping their order within one. Returns the groups' sizes."""
+    labels = labels[: len(side.rows)] if side.order is None else labels[side.order]
+    # NumPy sorts 16-bit keys by radix.
+    by_label = np.argsort(labels.astype(np.min_scalar_type(labels.max())), kind="stable")
+    side.order = by_label if side.order is None else side.order[by_label]
+    counts = np.bincount(labels)
+    side.labels = np.flatnonzero(counts)
+    side.edges = np.concatenate([[0], counts[side.labels].cumsum()])
+    return counts[side.labels]
+
+
+def _pair_groups(queries: _Side, labels: Array, side: _Side) -> Array:
+    """Sort the queries by label, and list (i0, i1, j0, j1, data group) for labels on both sides."""
+    _group(queries, labels)
+    assert queries.labels is not None and queries.edges is not None
+    assert side.labels is not None and side.edges is not None
+    _, i, j = np.intersect1d(queries.labels, side.labels, assume_unique=True, return_indices=True)
+    columns = queries.edges[i], queries.edges[i + 1], side.edges[j], side.edges[j + 1], j
+    return np.column_stack(columns)

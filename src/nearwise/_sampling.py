@@ -1,0 +1,87 @@
+"""Choices that a few sample rows settle. They affect speed, never a promise."""
+
+import numpy as np
+
+from nearwise._kernels import engine
+from nearwise._metrics import BY_NAME, Metric
+from nearwise._types import Array
+
+_SAMPLE_ROWS = 96
+_SAMPLE_VALUES = 1 << 18
+_OUTLIER = 16  # times the median distance from a middling row
+_PRODUCT_COLUMNS = 48  # with fewer, the extra work per pair outweighs the cheaper step
+_WORTH_SAMPLING = 100_000_000  # column steps
+_TOLERABLE_RISK = 0.02  # the share of pairs that may need recomputing
+_PARALLEL = 256  # epsilons of cosine distance under which tiles of products recompute
+
+
+def sample_rows(metric: Metric, rows: Array, order: Array | None, single: bool) -> Array:
+    """Evenly spread rows, as the metric transforms them."""
+    count = len(rows if order is None else order)
+    size = min(count, _SAMPLE_ROWS, max(8, _SAMPLE_VALUES // rows.shape[1]))
+    picks = np.arange(size) * count // size
+    sample = rows[picks if order is None else order[picks]].astype("f" if single else "d", "C")
+    if metric.unit_rows:
+        engine.unit_rows(sample)
+    return sample
+
+
+@np.errstate(all="ignore")
+def _typical(sample: Array) -> tuple[Array, Array]:
+    """A middling row, and the offsets from it of the rows that are not outliers."""
+    sample = np.where(np.isfinite(sample), sample, 0)
+    middling = sample[np.argsort(abs(sample).max(axis=1))[len(sample) // 2]]
+    offsets = sample - middling
+    sizes = abs(offsets).max(axis=1)
+    apart = np.sort(sizes[sizes > 0])
+    limit = _OUTLIER * apart[len(apart) // 2] if len(apart) else 0
+    return middling, offsets[np.isfinite(sizes) & (sizes <= limit)]
+
+
+@np.errstate(all="ignore")
+def screen_frame(metric: Metric, sample: Array) -> tuple[Array, float]:
+    """The centre and scale for 8-bit codes, both exact in the sample's float type."""
+    middling, offsets = _typical(sample)
+    low, high = offsets.min(axis=0), offsets.max(axis=0)
+    limit = 2.0 ** (np.finfo(sample.dtype).maxexp - 8)
+    width = float((high - low).max()) or 1.0
+    scale = float(sample.dtype.type(np.clip(255 / width, 1 / limit, limit)))
+    if metric.step == "absolute":
+        # Each column's least value falls on a code, so that zeros and bytes lose nothing.
+        centre = low + np.floor((high - low) * (scale / 2) + 0.75) / scale
+    else:
+        centre = (offsets / len(offsets)).sum(axis=0)
+    return np.nan_to_num(middling + centre).astype(np.float64), scale
+
+
+@np.errstate(all="ignore")
+def _product_form(metric: Metric, x: Array, y: Array) -> tuple[bool, engine.Rows | None]:
+    """Whether few sample pairs cancel as products, and the centre that helps them not to."""
+    single = x.dtype == np.float32
+    squares = np.empty((len(x), len(y)), x.dtype)
+    measure = engine.Measure(BY_NAME["sqeuclidean"].formula, engine.Rows(x), engine.Rows(y), single)
+    engine.fill_matrix(measure, engine.RECTANGLE, squares, 1, None)
+    if metric.unit_rows:
+        at_risk = squares < 2 * _PARALLEL * np.finfo(x.dtype).eps
+        return bool(at_risk.mean() < _TOLERABLE_RISK), None
+    middling, offsets = _typical(y)
+    centre = middling + offsets.mean(axis=0)
+    norms = np.add.outer(*(np.square(rows - centre).sum(axis=1) for rows in (x, y)))
+    safe = squares > engine.cancellation_share(single) * norms
+    return bool(safe.mean() > 1 - _TOLERABLE_RISK), engine.Rows(centre[np.newaxis])
+
+
+def tile_form(
+    metric: Metric, x: Array, y: Array, order: Array | None, single: bool, work: int
+) -> tuple[bool, engine.Rows | None]:
+    """`Measure`'s by_products and centre, for queries `x` and the rows `order` of `y`.
+
+    Products take one instruction a column where differences take two, but close pairs cancel and
+    must be recomputed one by one.
+    """
+    if work < _WORTH_SAMPLING or not (
+        metric.unit_rows or (metric.step == "square" and x.shape[1] >= _PRODUCT_COLUMNS)
+    ):
+        return metric.unit_rows, None
+    queries, data = sample_rows(metric, x, None, single), sample_rows(metric, y, order, single)
+    return _product_form(metric, queries[::2], data[len(data) > 1 :: 2])

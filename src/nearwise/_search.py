@@ -1,0 +1,87 @@
+"""One-off searches."""
+
+from typing import Any
+
+from nearwise._inputs.dense import column_names, match_columns, read_dense
+from nearwise._metrics import Metric, find_metric
+from nearwise._passes import cut_into_segments
+from nearwise._request import Request
+from nearwise._results import Matches, Neighbors
+from nearwise._types import Data, DType, ProgressOption
+
+
+def knn(
+    queries: Data,
+    data: Data = None,
+    k: int = 10,
+    metric: str = "euclidean",
+    *,
+    allow: Any = None,
+    by: Any = None,
+    farthest: bool = False,
+    dtype: DType = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+    **params: Any,
+) -> Neighbors:
+    """The exact `k` nearest rows of `data` for each query. Ties go to the lower index.
+
+    Parameters
+    ----------
+    queries : (n, d) array-like, or (d,) for one
+    data : (m, d) array-like, optional
+        Without it the queries are searched among themselves, each left out of its own list.
+    k : int
+    metric : str
+    allow : (m,) booleans, optional
+        The data rows that may be returned.
+    by : labels, or (query labels, data labels), optional
+        A query matches only rows with its label.
+    farthest : bool
+        Return the farthest rows, farthest first.
+    dtype, threads, progress
+        As in `cdist`.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> distances, indices = nw.knn([8], [[0], [5], [9]], k=2)
+    >>> distances, indices
+    (array([[1., 3.]]), array([[2, 1]]))
+    """
+    found = find_metric(metric, params)
+    return _request(found, queries, data, allow, by, dtype, threads, progress).nearest(k, farthest)
+
+
+def within(
+    queries: Data,
+    data: Data = None,
+    *,
+    radius: float,
+    metric: str = "euclidean",
+    allow: Any = None,
+    by: Any = None,
+    dtype: DType = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+    **params: Any,
+) -> Matches:
+    """Every row of `data` at `radius` or less from each query. Other arguments as in `knn`.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> nw.within([[0], [1], [5], [2]], radius=1).groups()
+    array([0, 0, 1, 0])
+    """
+    found = find_metric(metric, params)
+    return _request(found, queries, data, allow, by, dtype, threads, progress).within(radius)
+
+
+def _request(metric: Metric, queries: Data, data: Data, *options: Any) -> Request:
+    if data is None:
+        x, y = None, read_dense(queries, "queries")
+    else:
+        x, y = read_dense(queries, "queries", one_row=True), read_dense(data, "data")
+        x = match_columns(x, column_names(queries), y, column_names(data), ("queries", "data"))
+    return Request(metric, x, y, cut_into_segments(y), *options)

@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from nearwise import _planning, _sampling
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=int(os.environ.get("NEARWISE_EXAMPLES", 150)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def force(monkeypatch):
+    """force(name) makes searches use that filter wherever it applies, and float tiles elsewhere."""
+
+    def use(name):
+        def choose(metric, queries, rows, columns, k, farthest):
+            return name if _planning.can_use(name, metric, farthest) else "tiles"
+
+        monkeypatch.setattr(_planning, "choose_filter", choose)
+
+    return use
+
+
+@pytest.fixture(params=["tiles", "screen", "boxes"])
+def each_filter(request, force):
+    force(request.param)
+
+
+@pytest.fixture
+def force_form(monkeypatch):
+    """force_form(True) makes even small tiles use products, whatever the risk; False, never."""
+
+    def use(products):
+        monkeypatch.setattr(_sampling, "_WORTH_SAMPLING", 1)
+        monkeypatch.setattr(_sampling, "_PRODUCT_COLUMNS", 1)
+        monkeypatch.setattr(_sampling, "_TOLERABLE_RISK", 2 if products else -1)
+
+    return use
+
+
+@pytest.fixture
+def run_python():
+    """Runs a program in a new interpreter, and returns what it printed."""
+
+    def run(program, **environment):
+        result = subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(program)],
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    return run
