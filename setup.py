@@ -22,6 +22,7 @@ else:
         "-fno-wrapv",
         "-fno-strict-aliasing",
         "-ffp-contract=off",  # inlined copies of one routine must round alike
+        "-fno-tree-ter",  # it reorders a register tile until the accumulators spill
         "-fvisibility=hidden",  # or template code merges across modules, and AVX2 leaks
     ]
     LINK, AVX2 = ["-fopenmp"], ["-mavx2", "-mfma", "-mbmi", "-mpopcnt"]

@@ -139,7 +139,10 @@ def test_few_columns_use_boxes(passes):
 
 
 def test_useless_screen_falls_back_to_tiles(passes):
-    nw.knn(*samples.make(samples.huge_column, 200, 8000, 64))
+    x, y = samples.make(samples.gaussian, 200, 8000, 64)
+    x[:, 0] += 1e5 * (-1) ** np.arange(200)
+    y[:, 0] += 1e5 * (-1) ** (np.arange(8000) // 83)
+    nw.knn(x, y)
     assert passes == [(engine.Screen, 200), (engine.FloatTiles, 200)]
 
 

@@ -52,12 +52,15 @@ def cdist(
            [5., 3.]])
     """
     found = find_metric(metric, params)
+    layout = engine.SQUARE_OF_SELF if Y is None else engine.RECTANGLE
+    if out is dtype is threads is None and not progress:
+        small = engine.small_matrix(found.formula, layout, X, X if Y is None else Y)
+        if small is not None:
+            return small
     if Y is None:
         x = y = read_dense(X, "X")
-        layout = engine.SQUARE_OF_SELF
     else:
         x, y = read_two(X, Y, _NAMES)
-        layout = engine.RECTANGLE
     return _fill(found, x, y, layout, (len(x), len(y)), out, dtype, threads, progress)
 
 
@@ -80,6 +83,10 @@ def pdist(
     array([1., 2., 3.])
     """
     found = find_metric(metric, params)
+    if out is dtype is threads is None and not progress:
+        small = engine.small_matrix(found.formula, engine.CONDENSED, X, X)
+        if small is not None:
+            return small
     x = read_dense(X, "X")
     shape = (len(x) * (len(x) - 1) // 2,)
     return _fill(found, x, x, engine.CONDENSED, shape, out, dtype, threads, progress)

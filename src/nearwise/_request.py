@@ -73,7 +73,7 @@ class Request:
         pairs = self.n * self.m
         if pairs >= _FORECAST_FROM and not fits_in_memory(2 * pairs * self._match_bytes):
             self._require_room(2 * self._forecast_matches(radius))
-        results = engine.Within(radius, self.single)
+        results = engine.Within(radius, self.single, self.m)
         self._search(results, False, lambda: self._require_room(results.entries))
         indptr = np.zeros(self.n + 1, np.int64)
         results.count(indptr[1:])

@@ -12,7 +12,7 @@ _OUTLIER = 16  # times the median distance from a middling row
 _PRODUCT_COLUMNS = 48  # with fewer, the extra work per pair outweighs the cheaper step
 _WORTH_SAMPLING = 100_000_000  # column steps
 _TOLERABLE_RISK = 0.02  # the share of pairs that may need recomputing
-_PARALLEL = 256  # epsilons of cosine distance under which tiles of products recompute
+_PARALLEL = 128  # epsilons of cosine distance under which tiles of products recompute
 
 
 def sample_rows(metric: Metric, rows: Array, order: Array | None, single: bool) -> Array:

@@ -33,7 +33,7 @@ cdef class Boxes(Filter):
         cdef BoxSearcher searcher = BoxSearcher.__new__(BoxSearcher)
         searcher.tree = self.tree
         searcher.pairs = Pairs.create(search.measure, searcher)
-        searcher.row = searcher.allocate(self.tree.columns * sizeof(double))
+        searcher.row = searcher.allocate(2 * self.tree.columns * sizeof(double))
         return searcher
 
 
@@ -41,7 +41,7 @@ cdef class Boxes(Filter):
 @cython.internal
 cdef class BoxSearcher(Searcher):
     cdef Tree tree
-    cdef void* row
+    cdef void* row  # the query, then a data row
     cdef Py_ssize_t slot
     cdef double bound  # on the total of the steps
 
@@ -163,7 +163,19 @@ cdef inline void visit_leaf(
             if (
                 values[lane] <= <real>searcher.bound
                 and searcher.admits(slot, position)
-                and searcher.refine(slot, position)
+                and refine_place(searcher, start + lane, <real*>searcher.row + searcher.tree.columns)
             ):
                 searcher.tighten()
         start += 4 * lanes
+
+
+cdef inline bint refine_place(BoxSearcher searcher, Py_ssize_t place, real* row) noexcept nogil:
+    """Refine from the tree's copy of a row where that is exact: the original is a cache miss."""
+    cdef Py_ssize_t position = searcher.tree.places[place], slot = searcher.slot, f
+    if searcher.pairs.formula.unit_rows:
+        return searcher.refine(slot, position)
+    for f in range(searcher.tree.columns):
+        row[f] = (<const real*>searcher.tree.values)[f * searcher.tree.stride + place]
+    return searcher.offer(
+        slot, position, distance_to_row(searcher.pairs, searcher.collector.start + slot, row)
+    )

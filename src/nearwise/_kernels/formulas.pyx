@@ -83,8 +83,9 @@ cdef Precision FLOAT32 = Precision(True, 4, FLT_EPSILON, FLT_MIN, FLT_MAX, 2.0 *
 cdef Precision FLOAT64 = Precision(False, 8, DBL_EPSILON, DBL_MIN, DBL_MAX, 2.0 ** -960)
 
 cdef enum:
-    # Filters allow for these errors, in epsilons. docs/bounds.md derives both.
-    RELATIVE_SLACK = 4096  # of any computed distance
+    # Filters allow for these errors, in epsilons. docs/bounds.md derives them.
+    RELATIVE_SLACK = 512  # of a computed distance
+    COSINE_ERROR = 128  # of 1 - cos, absolutely
     UNIT_ROW_SLACK = 64  # of the chord between two rows, from scaling them to length 1
 
 
@@ -115,5 +116,7 @@ cdef class Measure:
         """No pair whose reported key is at most `limit` has a true or filtered key above this."""
         cdef double slack = RELATIVE_SLACK * self.precision.epsilon * (1 + (self.columns >> 19))
         limit = max(limit, -self.precision.largest)
+        if self.formula.unit_rows:  # 1 - cos, which is used from 1/64 up, has an absolute error
+            limit += min(fabs(limit) * 64, 1.0) * COSINE_ERROR * self.precision.epsilon
         limit = limit + fabs(limit) * slack + self.precision.smallest
         return limit if limit < self.precision.largest else INFINITY

@@ -1,10 +1,10 @@
 # The collector of everything within a radius.
 #
-# Matches are appended to a chain of logs as they come, and sorted into rows at the end. In a log
-# a negative id, -1 - q, announces that the matches after it belong to query q.
+# Matches are appended to a chain of logs as they come, and sorted into rows at the end. A log
+# entry holds the query's id and the data row's in one integer, so it is as small as the result.
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint8_t
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.stdlib cimport free, malloc
 from libcpp.algorithm cimport sort
 
@@ -12,8 +12,7 @@ cdef enum:
     FIRST_LOG_ENTRIES = 1 << 10
     LOG_ENTRIES = 3 << 20  # over 32 MB, so that malloc returns a freed log to the system
     SORT_TASK_ENTRIES = 1 << 16
-
-cdef int64_t FORGOTTEN = INT64_MIN  # announces matches that no query wants
+    FORGOTTEN = -1
 
 
 cdef struct Log:
@@ -26,10 +25,12 @@ cdef struct Log:
 @cython.final
 cdef class Within(Results):
     cdef double radius
+    cdef int id_bits
     cdef Log* first
     cdef Log* last
 
-    def __init__(self, double radius, bint single):
+    def __init__(self, double radius, bint single, rows):
+        self.id_bits = rows.bit_length()
         self.radius = radius
         self.single = single
         self.sign = 1
@@ -66,7 +67,7 @@ cdef class Within(Results):
 
     @property
     def entries(self):
-        """About the number of matches so far."""
+        """The number of matches so far."""
         cdef Log* log = self.first
         cdef Py_ssize_t total = 0
         while log != NULL:
@@ -79,7 +80,7 @@ cdef class Within(Results):
         cdef Py_ssize_t at
         while log != NULL:
             for at in range(log.count if log.pass_number == self.pass_number else 0):
-                if FORGOTTEN < log.ids[at] < 0 and repeated[-1 - log.ids[at]]:
+                if log.ids[at] != FORGOTTEN and repeated[log.ids[at] >> self.id_bits]:
                     log.ids[at] = FORGOTTEN
             log = log.next
 
@@ -87,14 +88,11 @@ cdef class Within(Results):
         """Add each query's number of matches to `counts`."""
         cdef Log* log = self.first
         cdef Py_ssize_t at
-        cdef int64_t announced = FORGOTTEN
         while log != NULL:
             with nogil:
                 for at in range(log.count):
-                    if log.ids[at] < 0:
-                        announced = log.ids[at]
-                    elif announced != FORGOTTEN:
-                        counts[-1 - announced] += 1
+                    if log.ids[at] != FORGOTTEN:
+                        counts[log.ids[at] >> self.id_bits] += 1
             PyErr_CheckSignals()
             log = log.next
 
@@ -103,17 +101,14 @@ cdef class Within(Results):
         cdef Output out = Output.wrap(distances)
         cdef Log* log
         cdef Py_ssize_t at, target
-        cdef int64_t announced = FORGOTTEN
         while self.first != NULL:
             log = self.first
             with nogil:
                 for at in range(log.count):
-                    if log.ids[at] < 0:
-                        announced = log.ids[at]
-                    elif announced != FORGOTTEN:
-                        target = cursors[-1 - announced]
-                        cursors[-1 - announced] += 1
-                        ids[target] = log.ids[at]
+                    if log.ids[at] != FORGOTTEN:
+                        target = cursors[log.ids[at] >> self.id_bits]
+                        cursors[log.ids[at] >> self.id_bits] += 1
+                        ids[target] = log.ids[at] & ((<int64_t>1 << self.id_bits) - 1)
                         set_real(
                             out.base, target, get_real(log.distances, at, self.single), self.single
                         )
@@ -127,17 +122,15 @@ cdef class WithinCollector(Collector):
     cdef Within results
     cdef Fault* fault
     cdef Log* log
-    cdef Py_ssize_t announced  # the slot that the log's latest matches belong to
 
     cdef void begin(self) noexcept nogil:
         cdef Py_ssize_t slot
         for slot in range(self.count):
             self.limits[slot] = Neighbor(self.results.radius, INT64_MAX)
-        self.announced = -1
 
     cdef void add(self, Py_ssize_t slot, Neighbor found) noexcept nogil:
         cdef Log* log = self.log
-        if log == NULL or log.count + 2 > log.capacity:
+        if log == NULL or log.count == log.capacity:
             log = self.results.new_log(
                 <Py_ssize_t>FIRST_LOG_ENTRIES if log == NULL
                 else min(16 * log.capacity, <Py_ssize_t>LOG_ENTRIES)
@@ -146,12 +139,7 @@ cdef class WithinCollector(Collector):
                 self.fault[0] = OUT_OF_MEMORY
                 return
             self.log = log
-            self.announced = -1
-        if slot != self.announced:
-            self.announced = slot
-            log.ids[log.count] = -1 - self.queries.id(self.start + slot)
-            log.count += 1
-        log.ids[log.count] = found.second
+        log.ids[log.count] = self.queries.id(self.start + slot) << self.results.id_bits | found.second
         set_real(log.distances, log.count, found.first, self.results.single)
         log.count += 1
 

@@ -5,6 +5,10 @@ from libc.string cimport memcpy
 
 from nearwise._kernels.simd cimport real
 
+import numpy as np
+
+cdef object ndarray = np.ndarray, empty = np.empty, SINGLE = np.dtype("f"), DOUBLE = np.dtype("d")
+
 cpdef enum:  # layouts
     RECTANGLE
     SQUARE_OF_SELF
@@ -16,6 +20,7 @@ cdef enum:
     MIRROR_BLOCK_ROWS = 512
     MIRROR_ROW_BYTES = 256  # on shorter rows, computing an entry twice beats transposing it
     PAIRED_VALUES = 1 << 16  # in one task
+    SMALL_WORK = 100_000  # column steps
 
 
 @cython.final
@@ -157,7 +162,7 @@ cdef int fill_paired(Measure measure, Output out, Py_ssize_t threads, progress) 
     return schedule.run(workers, progress)
 
 
-def fill_matrix(Measure measure, int layout, array, Py_ssize_t threads, progress):
+cpdef fill_matrix(Measure measure, int layout, array, Py_ssize_t threads, progress):
     """Fill `array`, which is not empty, with the measure's distances in the given layout."""
     cdef Output out = Output.wrap(array)
     if layout == PAIRED:
@@ -174,8 +179,8 @@ def fill_matrix(Measure measure, int layout, array, Py_ssize_t threads, progress
     )
 
     # Each task packs the data rows that it meets, so tasks are tall before they are many.
-    cdef Py_ssize_t wanted = 1 if threads == 1 else threads * TASKS_PER_THREAD * (2 if upper else 1)
-    cdef Py_ssize_t queries = max(ceil_div(n, wanted), min(measure.columns, 512) + 64)
+    cdef Py_ssize_t wanted = 1 if threads == 1 else threads * TASKS_PER_THREAD * 4
+    cdef Py_ssize_t queries = max(ceil_div(n, wanted), 2 * measure.columns + 64)
     queries = even_share(n, min(queries, query_block_rows(measure, threads)), TILE_QUERIES)
     cdef Py_ssize_t parts = ceil_div(wanted, ceil_div(n, queries))
     cdef Schedule schedule = Schedule.__new__(Schedule)
@@ -201,3 +206,32 @@ def fill_matrix(Measure measure, int layout, array, Py_ssize_t threads, progress
             worker.strip = worker.allocate(worker.strip_queries * worker.strip_stride * size)
         workers.append(worker)
     schedule.run(workers, progress)
+
+
+def small_matrix(Formula formula, int layout, x, y):
+    """The result for two small, plain float arrays with default options; otherwise None.
+
+    The general path's checks would take longer than such a call's arithmetic.
+    """
+    if not (type(x) is type(y) is ndarray):
+        return None
+    dtype = x.dtype
+    if not (dtype is y.dtype and (dtype is DOUBLE or dtype is SINGLE) and x.ndim == y.ndim == 2):
+        return None
+    cdef Rows queries = Rows.__new__(Rows, x), data = queries if y is x else Rows.__new__(Rows, y)
+    cdef Py_ssize_t n = queries.count, m = data.count
+    if not (
+        n > 1 and m > 0 and queries.columns == data.columns > 0
+        and <double>n * m * (data.columns + 8) < SMALL_WORK
+        and queries.is_readable() and data.is_readable()
+    ):
+        return None
+    out = empty(n * (n - 1) // 2, dtype) if layout == CONDENSED else empty((n, m), dtype)
+    cdef Measure measure = Measure.__new__(
+        Measure, formula, queries, data, dtype is SINGLE, formula.unit_rows
+    )
+    try:
+        fill_matrix(measure, layout, out, 1, None)
+    except NotFinite:
+        return None
+    return out

@@ -181,16 +181,20 @@ cdef class Pairs(Owner):
         return self
 
     cdef double distance(self, Py_ssize_t query, Py_ssize_t position) noexcept nogil:
-        """Rounded to the measure's precision, since ties are judged on what the user sees."""
         if self.measure.precision.single:
-            return <float>pair_distance(self, query, position, <float*>self.buffers)
-        return pair_distance(self, query, position, <double*>self.buffers)
+            return distance_to_row(
+                self, query,
+                read_row(self.measure.data, position, <float*>self.buffers + self.columns)
+            )
+        return distance_to_row(
+            self, query, read_row(self.measure.data, position, <double*>self.buffers + self.columns)
+        )
 
 
-cdef inline double pair_distance(
-    Pairs pairs, Py_ssize_t query, Py_ssize_t position, real* buffers
-) noexcept nogil:
+cdef inline real distance_to_row(Pairs pairs, Py_ssize_t query, const real* y) noexcept nogil:
+    """Rounded to the measure's precision, since ties are judged on what the user sees."""
     cdef Py_ssize_t d = pairs.columns
+    cdef real* buffers = <real*>pairs.buffers
     cdef StepName name = pairs.formula.step
     cdef const real* x = <const real*>pairs.query_row
     if query != pairs.query:
@@ -199,7 +203,6 @@ cdef inline double pair_distance(
         pairs.query_row = x
         if pairs.formula.unit_rows:
             pairs.query_squares = dot(x, x, d)
-    cdef const real* y = read_row(pairs.measure.data, position, buffers + d)
     cdef real* spare = buffers + 2 * d
     cdef double total
 

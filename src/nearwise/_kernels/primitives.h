@@ -32,7 +32,17 @@ inline words byte_distances(words a, words b) {
 inline words sum_halves(words v) { return ((v << 16) >> 16) + (v >> 16); }
 #endif
 
-inline words add_halves(words a, words b) { return as_words(as<int16_t>(a) + as<int16_t>(b)); }
+// Without this, gcc copies each accumulator on every turn of a loop, to hold it under two types.
+inline words pinned(words v) {
+#if XSIMD_WITH_SSE2 && !defined(_MSC_VER)
+    asm("" : "+x"(v.data));
+#endif
+    return v;
+}
+
+inline words add_halves(words a, words b) {
+    return pinned(as_words(as<int16_t>(a) + as<int16_t>(b)));
+}
 inline words interleave(words even, words odd) { return even | as_words(as<uint64_t>(odd) << 32); }
 inline words broadcast_long(int64_t bytes) { return as_words(xsimd::batch<int64_t>(bytes)); }
 
@@ -41,7 +51,10 @@ inline int lowest_bit(uint64_t mask) { unsigned long i; _BitScanForward64(&i, ma
 inline void prefetch(const void*) {}
 #else
 inline int lowest_bit(uint64_t mask) { return __builtin_ctzll(mask); }
-inline void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+inline void prefetch(const void* address) {
+    __builtin_prefetch(address, 0, 2);
+    asm volatile("");  // or gcc finds a function of prefetches pure, and drops its calls
+}
 #endif
 
 inline void stop_thread_pool() {

@@ -58,6 +58,10 @@ cdef class Rows:
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
 
+    cdef inline bint is_readable(self) noexcept:
+        cdef Py_ssize_t size = self.view.itemsize
+        return self.view.strides[1] == size and (<size_t>self.view.buf | self.stride) % size == 0
+
     cdef inline int64_t row_number(self, Py_ssize_t position) noexcept nogil:
         return position if self.order == NULL else self.order[position]
 

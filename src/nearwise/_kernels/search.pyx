@@ -22,14 +22,18 @@ cdef class Searcher(Worker):
     cdef Pairs pairs
     cdef Collector collector
     cdef double sign
-    cdef bint zero_is_best
+    cdef bint zero_is_best, revisits
     cdef Py_ssize_t block_rows, block_stride
+    cdef Py_ssize_t next_start  # of the block after this one
 
     cdef void begin(self) noexcept nogil:
         pass
 
     cdef void scan(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         pass
+
+    cdef void revisit(self, Py_ssize_t start, Py_ssize_t stop, bint first) noexcept nogil:
+        """With `revisits`, a second round of the blocks follows, in the same order."""
 
     cdef void end(self) noexcept nogil:
         pass
@@ -45,8 +49,13 @@ cdef class Searcher(Worker):
             self.open_collector(self.task.i0, self.task.i1)
             self.begin()
         cdef Py_ssize_t start = (first + self.step * self.block_stride % blocks) * self.block_rows
-        self.scan(max(start, self.task.j0), min(start + self.block_rows, self.task.j1))
-        if self.step < blocks - 1:
+        self.next_start = (first + (self.step + 1) * self.block_stride % blocks) * self.block_rows
+        cdef Py_ssize_t stop = min(start + self.block_rows, self.task.j1)
+        if self.step < blocks:
+            self.scan(max(start, self.task.j0), stop)
+        else:
+            self.revisit(max(start, self.task.j0), stop, self.step == blocks)
+        if self.step < blocks * (2 if self.revisits else 1) - 1:
             return False
         self.end()
         self.collector.end()
@@ -84,7 +93,14 @@ cdef class Searcher(Worker):
     @cython.final
     cdef inline bint refine(self, Py_ssize_t slot, Py_ssize_t position) noexcept nogil:
         """Compute an admitted row's exact distance, and say whether the collector took it."""
-        cdef double key = self.sign * self.pairs.distance(self.collector.start + slot, position)
+        return self.offer(slot, position, self.key(slot, position))
+
+    @cython.final
+    cdef inline double key(self, Py_ssize_t slot, Py_ssize_t position) noexcept nogil:
+        return self.sign * self.pairs.distance(self.collector.start + slot, position)
+
+    @cython.final
+    cdef inline bint offer(self, Py_ssize_t slot, Py_ssize_t position, double key) noexcept nogil:
         if not key <= self.limit(slot):
             return False
         cdef Neighbor found = Neighbor(key, self.data.id(position))
@@ -154,22 +170,28 @@ cdef class Search:
     cdef Py_ssize_t divide(
         self, Schedule schedule, Filter skipper, Task whole, Py_ssize_t threads, double share
     ) except -1:
-        """Cut a group with this share of the work into tasks. Returns their number of queries."""
+        """Cut a group with this share of the work into tasks. Returns the most queries in one."""
         cdef Py_ssize_t n = whole.i1 - whole.i0, m = whole.j1 - whole.j0
         cdef Py_ssize_t most = skipper.most_queries(self, threads)
         cdef Py_ssize_t fewest = skipper.fewest_queries(self)
         cdef Py_ssize_t crew = max(1, <Py_ssize_t>(threads * min(2 * share, 1.0) + 0.5))
         most = max(1, min(most, LIST_BYTES // (<Py_ssize_t>sizeof(Neighbor) * self.results.k + 1)))
-        cdef Py_ssize_t blocks = max(
-            ceil_div(n, most), min(n // fewest, 1 if crew == 1 else crew * TASKS_PER_THREAD)
-        )
+        fewest = min(fewest, most)
         # Data is split only for few queries, since each part has to find its own k best.
-        cdef Py_ssize_t parts = crew if blocks < crew and skipper.splits_data() else 1
-        cdef Py_ssize_t queries = ceil_div(n, round_up(blocks, crew) if parts == 1 else blocks)
-        if parts == 1 and queries > 48:
-            queries = round_up(queries, 12)  # whole register tiles, of either kind
-        schedule.add(whole, queries, ceil_div(m, parts))
-        return queries
+        if n < crew * fewest and skipper.splits_data():
+            most = even_share(n, most, 1)
+            schedule.add(whole, most, ceil_div(m, crew))
+            return most
+        cdef Py_ssize_t least = ceil_div(n, round_up(max(1, n // fewest), crew)), size, largest = 0
+        cdef Task task = whole
+        while task.i0 < whole.i1:  # ever smaller, so that threads finish together
+            size = min(most, max(least, ceil_div(whole.i1 - task.i0, 2 * crew - 1)))
+            size = round_up(size, 12) if size > 24 else size  # whole register tiles of either kind
+            task.i1 = min(task.i0 + size, whole.i1)
+            schedule.tasks.push_back(task)
+            largest = max(largest, task.i1 - task.i0)
+            task.i0 = task.i1
+        return largest
 
     cdef Searcher hire(self, Filter skipper, Py_ssize_t slots):
         cdef Searcher searcher = skipper.searcher(self, slots)

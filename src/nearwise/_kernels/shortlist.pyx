@@ -26,17 +26,16 @@ cdef inline void push(
     shortlist.count += 1
 
 
-cdef void keep(Shortlist* shortlist, float bound, float above) noexcept nogil:
-    """Keep the candidates whose low is within `bound` and whose estimate exceeds `above`."""
+cdef void keep(Shortlist* shortlist, float bound) noexcept nogil:
+    """Keep the candidates whose low is within `bound`, in their order."""
     cdef Py_ssize_t at, kept = 0
-    cdef float low, estimate
+    cdef float low
     for at in range(shortlist.count):  # without a branch, which would be a coin toss
         low = shortlist.lows[at]
-        estimate = shortlist.estimates[at]
         shortlist.lows[kept] = low
-        shortlist.estimates[kept] = estimate
+        shortlist.estimates[kept] = shortlist.estimates[at]
         shortlist.positions[kept] = shortlist.positions[at]
-        kept += <int>(low <= bound) & <int>(estimate > above)
+        kept += low <= bound
     shortlist.count = kept
 
 

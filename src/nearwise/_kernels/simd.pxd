@@ -9,6 +9,7 @@ ctypedef fused real:
 cdef extern from "primitives.h" namespace "xsimd" nogil:
     cdef cppclass batch_bool[T]:
         batch_bool operator&(batch_bool)
+        batch_bool operator|(batch_bool)
         uint64_t mask()
 
     cdef cppclass batch[T]:
@@ -54,6 +55,7 @@ ctypedef batch[int32_t] words
 cdef extern from "primitives.h" namespace "nearwise" nogil:
     words byte_products(words, words)
     words byte_distances(words, words)
+    words pinned(words)
     words add_halves(words, words)
     words sum_halves(words)
     words interleave(words, words)

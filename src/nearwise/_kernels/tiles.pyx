@@ -15,6 +15,7 @@ cdef enum:
     TILE_QUERIES = 6  # 12 accumulators, 2 data vectors and 2 temporaries fill 16 registers
     TILE_VECTORS = 12
     PANEL_BYTES = 2 * VECTOR_BYTES
+    PANEL_FLOATS = PANEL_BYTES // 4
     # One running float32 sum would lose 4e-5 over 4,096 equal terms. So columns are summed in
     # chunks, chunks in spans, and spans with compensation.
     CHUNK32 = 64
@@ -25,7 +26,6 @@ cdef enum:
     QUERY_BLOCK_BYTES = 4 * 1024 * 1024
     QUERY_BLOCK_ROWS = 1024
     CREW_BYTES = 24 * 1024 * 1024  # the query blocks of all workers together
-    COSINE_ERROR = 256  # epsilons that 1 - u.v can be wrong by
 
 
 def cancellation_share(bint single):
@@ -49,7 +49,7 @@ cdef void sum_span(
     batch[real]* sums
 ) noexcept nogil:
     """sums[2 * q + v] = the totals over `d` columns of query q against the panel's vector v."""
-    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), start = 0, stop, f, q, v
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), start = 0, stop, f, v
     cdef batch[real] totals[TILE_VECTORS]
     cdef batch[real] y0, y1
     while start < d:
@@ -59,8 +59,13 @@ cdef void sum_span(
         for f in range(start, stop):
             y0 = load(panel + 2 * lanes * f)
             y1 = load(panel + 2 * lanes * f + lanes)
-            for q in range(TILE_QUERIES):
-                step_query(tag, totals + 2 * q, x[q * stride + f], y0, y1)
+            # As a loop, gcc unrolls this too late to keep the totals in registers.
+            step_query(tag, &totals[0], x[f], y0, y1)
+            step_query(tag, &totals[2], x[stride + f], y0, y1)
+            step_query(tag, &totals[4], x[2 * stride + f], y0, y1)
+            step_query(tag, &totals[6], x[3 * stride + f], y0, y1)
+            step_query(tag, &totals[8], x[4 * stride + f], y0, y1)
+            step_query(tag, &totals[10], x[5 * stride + f], y0, y1)
         for v in range(TILE_VECTORS):
             sums[v] = totals[v] if start == 0 else merge(tag, sums[v], totals[v])
         start = stop
@@ -133,7 +138,7 @@ cdef class Tiles(Owner):
     cdef bint by_pairs  # no tiles: every value comes from `pairs`
     cdef Block queries, data
     cdef Py_ssize_t stride  # between loaded queries
-    cdef void* row
+    cdef void* staged  # a panel's rows, converted or transformed
 
     @staticmethod
     cdef Tiles create(Pairs pairs, Py_ssize_t query_rows, Py_ssize_t data_rows):
@@ -147,9 +152,9 @@ cdef class Tiles(Owner):
         query_rows += TILE_QUERIES
         self.queries.values = self.allocate(query_rows * (self.stride + 1) * size)
         self.queries.terms = <char*>self.queries.values + query_rows * self.stride * size
-        self.data.values = self.allocate((data_rows * (d + 1) + d) * size)
+        self.data.values = self.allocate(data_rows * (d + 1) * size + d * PANEL_BYTES)
         self.data.terms = <char*>self.data.values + data_rows * d * size
-        self.row = <char*>self.data.terms + data_rows * size
+        self.staged = <char*>self.data.terms + data_rows * size
         return self
 
     cdef void choose_form(self) noexcept:
@@ -240,6 +245,8 @@ cdef class Tiles(Owner):
         elif self.measure.formula.unit_rows:
             chord = UNIT_ROW_SLACK * epsilon
             error = chord * (sqrt(2 * fabs(limit)) + chord)
+        elif self.expanded:
+            limit = self.measure.loosen(self.measure.loosen(limit))
         return self.measure.loosen(limit) + error
 
 
@@ -294,22 +301,35 @@ cdef void copy_queries(Tiles tiles, real* values) noexcept nogil:
 
 
 cdef void pack_panels(Tiles tiles, real* panels) noexcept nogil:
-    cdef Py_ssize_t width = PANEL_BYTES // sizeof(real), d = tiles.measure.columns, j, f
+    cdef Py_ssize_t width = PANEL_BYTES // sizeof(real), d = tiles.measure.columns, j, lane
     cdef Py_ssize_t count = tiles.data.count, padded = round_up(count, width)
     cdef real* terms = <real*>tiles.data.terms
-    cdef const real* row = NULL
-    cdef real* lane
+    cdef const real* rows[PANEL_FLOATS]
     for j in range(padded):
+        lane = j % width
         if j < count:
-            row = tile_row(
-                tiles, tiles.measure.data, tiles.data.start + j, <real*>tiles.row, terms + j
+            rows[lane] = tile_row(
+                tiles, tiles.measure.data, tiles.data.start + j, <real*>tiles.staged + lane * d,
+                terms + j
             )
-        else:
-            terms[j] = terms[j - 1]  # the last row fills its panel
-        lane = panels + (j - j % width) * d + j % width
-        for f in range(d):
-            lane[f * width] = row[f]
+        else:  # the last row fills its panel
+            rows[lane] = rows[lane - 1]
+            terms[j] = terms[j - 1]
+        if lane == width - 1:
+            transpose(&rows[0], d, panels + (j - lane) * d)
     size_up(tiles, &tiles.data, panels, padded * d)
+
+
+cdef inline void transpose(const real** rows, Py_ssize_t d, real* panel) noexcept nogil:
+    cdef Py_ssize_t width = PANEL_BYTES // sizeof(real), first = 0, lane, f
+    while first + 16 <= d:  # a band at a time, so that the lines being written stay in the cache
+        for lane in range(width):
+            for f in range(16):
+                panel[(first + f) * width + lane] = rows[lane][first + f]
+        first += 16
+    for f in range(first, d):
+        for lane in range(width):
+            panel[f * width + lane] = rows[lane][f]
 
 
 cdef inline void fill_by_step(

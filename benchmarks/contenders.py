@@ -1,0 +1,186 @@
+"""Each library's best way to do a job. Imports are local, since each gets a process of its own.
+
+A contender takes (job, x, y, radius) and returns the call to time, or None if it has no way.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from benchmarks.jobs import Job
+
+Call = Callable[[], Any] | None
+CORES = os.cpu_count() or 1
+
+
+def nearwise(job: Job, x: np.ndarray, y: np.ndarray, radius: float, **options: Any) -> Call:
+    import nearwise as nw
+
+    if job.call == "single":
+        index = nw.Index(y, job.metric)
+        return lambda: [index.knn(row, job.k) for row in x]
+    return {
+        "cdist": partial(nw.cdist, x, y, job.metric),
+        "pdist": partial(nw.pdist, x, job.metric),
+        "knn": partial(nw.knn, x, y, job.k, job.metric, **options),
+        "within": partial(nw.within, x, y, radius=radius, metric=job.metric),
+    }[job.call]
+
+
+def tiles(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    from nearwise import _planning
+
+    _planning.choose_filter = lambda *arguments: "tiles"
+    return nearwise(job, x, y, radius)
+
+
+def selection(name: str, n: int, m: int) -> dict[str, Any]:
+    return {
+        "allow-all": {"allow": np.ones(m, bool)},
+        "allow-25%": {"allow": np.arange(m) % 4 == 0},
+        "by-one": {"by": (np.zeros(n, int), np.zeros(m, int))},
+        "by-4": {"by": (np.arange(n) % 4, np.arange(m) % 4)},
+    }.get(name, {})
+
+
+def selective(name: str, job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    return nearwise(job, x, y, radius, **selection(name, len(x), len(y)))
+
+
+def scipy(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    from scipy.spatial.distance import cdist, pdist
+
+    if job.call in ("cdist", "pdist"):
+        return partial(cdist, x, y, job.metric) if job.call == "cdist" else partial(pdist, x)
+    y = y.astype(np.float64)
+    if job.call == "within":
+        return lambda: np.nonzero(cdist(x, y, job.metric) <= radius)
+    return lambda: np.argpartition(cdist(x, y, job.metric), job.k)[:, : job.k]
+
+
+def sklearn(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    from sklearn.metrics import pairwise_distances
+    from sklearn.neighbors import NearestNeighbors
+
+    jobs = None if job.metric in ("euclidean", "cosine") else -1  # BLAS has its own threads
+    if job.call == "cdist":
+        return partial(pairwise_distances, x, y, job.metric, n_jobs=jobs)
+    metric = "euclidean" if job.metric == "cosine" else job.metric  # faster, on unit rows
+    model = NearestNeighbors(algorithm="brute", metric=metric, n_jobs=-1)
+    if job.call == "within":
+        return lambda: model.fit(y).radius_neighbors(x, radius)
+    return lambda: model.fit(_unit(job, y)).kneighbors(_unit(job, x), job.k)
+
+
+def _unit(job: Job, rows: np.ndarray) -> np.ndarray:
+    if job.metric != "cosine":
+        return rows
+    return rows / np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+
+
+def torch(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    import torch
+
+    a, b, unit = torch.from_numpy(x), torch.from_numpy(y), torch.nn.functional.normalize
+    if job.call == "pdist":
+        return partial(torch.pdist, a)
+    if job.metric == "cosine":
+        return lambda: torch.mm(unit(a), unit(b).T).neg_().add_(1)
+    power = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}[job.metric]
+    return partial(torch.cdist, a, b, power)
+
+
+def faiss(job: Job, x: np.ndarray, y: np.ndarray, radius: float, blas: bool = True) -> Call:
+    """Given no square root and no 1 - cos to take. It has float32 only."""
+    import faiss
+
+    if x.dtype != np.float32:
+        return None
+    faiss.cvar.distance_compute_blas_threshold = 0 if blas and job.call != "single" else 2**31 - 1
+    metric = {
+        "euclidean": faiss.METRIC_L2,
+        "cosine": faiss.METRIC_INNER_PRODUCT,
+        "cityblock": faiss.METRIC_L1,
+        "chebyshev": faiss.METRIC_Linf,
+    }[job.metric]
+
+    def ready(rows: np.ndarray) -> np.ndarray:
+        if job.metric == "cosine":
+            faiss.normalize_L2(rows := rows.copy())
+        return rows
+
+    def index() -> Any:
+        flat = faiss.IndexFlat(y.shape[1], metric)
+        flat.add(ready(y))
+        return flat
+
+    if job.call == "single":
+        built = index()
+        return lambda: [built.search(row[None], job.k) for row in x]
+    return {
+        "cdist": lambda: faiss.pairwise_distances(ready(x), ready(y), metric),
+        "knn": lambda: faiss.knn(ready(x), ready(y), job.k, metric),
+        "within": lambda: index().range_search(x, radius**2),
+    }[job.call]
+
+
+def numkong(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    import numkong
+
+    packed = {"euclidean": numkong.euclideans_packed, "cosine": numkong.angulars_packed}
+    if job.metric not in packed:
+        return None
+    return lambda: packed[job.metric](x, numkong.dots_pack(y), threads=CORES)
+
+
+def numpy(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    halves = np.einsum("ij,ij->i", y, y) / 2
+    return lambda: [np.argpartition(halves - y @ row, job.k)[: job.k] for row in x]
+
+
+def ckdtree(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    from scipy.spatial import cKDTree
+
+    return lambda: cKDTree(y, balanced_tree=False, compact_nodes=False).query(x, job.k, workers=-1)
+
+
+def pykdtree(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    from pykdtree.kdtree import KDTree
+
+    return lambda: KDTree(y).query(x, job.k)
+
+
+def quitefastmst(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    from quitefastmst import knn_euclid
+
+    return partial(knn_euclid, y, job.k, x)
+
+
+def product(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    """A bare matrix product. For a search, block by block into one buffer."""
+    if job.call == "cdist":
+        return lambda: x @ y.T
+    out = np.empty((len(x), 2000), x.dtype)
+    return lambda: [np.matmul(x, y[j : j + 2000].T, out=out) for j in range(0, len(y), 2000)]
+
+
+def write(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    """All cores filling a fresh array of the result's size."""
+    size = len(x) * len(y) if job.call == "cdist" else len(x) * (len(x) - 1) // 2
+    pool = ThreadPoolExecutor(CORES)
+    return lambda: list(pool.map(lambda part: part.fill(1), np.array_split(np.empty(size, x.dtype), CORES)))
+
+
+CONTENDERS: dict[str, Callable[..., Call]] = {
+    contender.__name__: contender
+    for contender in (
+        *(nearwise, tiles, scipy, sklearn, torch, faiss, numkong, numpy),
+        *(ckdtree, pykdtree, quitefastmst, product, write),
+    )
+}
+CONTENDERS["faiss-loop"] = partial(faiss, blas=False)
+CONTENDERS |= {name: partial(selective, name) for name in ("allow-all", "allow-25%", "by-one", "by-4")}

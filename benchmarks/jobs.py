@@ -1,0 +1,113 @@
+"""What is timed, and the multiple of the fastest peer that each job should reach."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from benchmarks import inputs
+from benchmarks.inputs import embeddings, fashion_mnist, gaussian, uniform
+
+MATRIX_PEERS = ("scipy", "sklearn", "torch", "faiss", "numkong")
+SEARCH_PEERS = ("scipy", "sklearn", "faiss", "faiss-loop")
+TREE_PEERS = ("ckdtree", "pykdtree", "quitefastmst")
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    call: str  # cdist, pdist, knn, within, or single: one query at a time on an index
+    load: Callable[[], inputs.Pair]
+    target: float
+    peers: tuple[str, ...]
+    limit: str | None = None  # a contender that shows what the hardware allows
+    metric: str = "euclidean"
+    k: int = 10  # within: the typical number of matches
+    ours: str = "nearwise"
+
+
+def _matrix(metric: str, columns: int, dtype: str, target: float, limit: str) -> Job:
+    name = f"cdist {metric} {dtype} 4000x4000x{columns}"
+    load = partial(gaussian, 4000, 4000, columns, dtype)
+    return Job(name, "cdist", load, target, MATRIX_PEERS, limit, metric)
+
+
+def _search(
+    data: str, target: float, call: str = "knn", metric: str = "euclidean", k: int = 10
+) -> Job:
+    peers = ("scipy", "faiss", "numpy") if call == "single" else SEARCH_PEERS
+    limit = "product" if call == "knn" and metric != "cityblock" else None
+    if "float64" in data:
+        peers = ("scipy", "sklearn")
+    return Job(f"{call} {metric} k={k} {data}", call, DATA[data], target, peers, limit, metric, k)
+
+
+def _few_columns(name: str, load: Callable[[], inputs.Pair]) -> Job:
+    return Job(f"knn euclidean k=10 {name}", "knn", load, 2, TREE_PEERS)
+
+
+FASHION, GLOSSES = "fashion 4000x60000x784", "embeddings 4000x30000x384"
+NARROW, WIDE = "gaussian 4000x100000x64", "gaussian 3000x40000x1024"
+DATA = {
+    FASHION: partial(fashion_mnist, 4000),
+    GLOSSES: partial(embeddings, 4000),
+    NARROW: partial(gaussian, 4000, 100_000, 64),
+    WIDE: partial(gaussian, 3000, 40_000, 1024),
+    "gaussian 2000x1000000x128": partial(gaussian, 2000, 1_000_000, 128),
+    "fashion float64 2000x60000x784": partial(fashion_mnist, 2000, dtype="float64"),
+    "embeddings float64 4000x30000x384": partial(embeddings, 4000, dtype="float64"),
+    "gaussian float64 4000x50000x128": partial(gaussian, 4000, 50_000, 128, "float64"),
+}
+
+JOBS = (
+    _matrix("euclidean", 100, "float64", 2, "product"),
+    _matrix("euclidean", 3, "float32", 3, "write"),
+    _matrix("euclidean", 12, "float32", 3, "write"),
+    _matrix("euclidean", 512, "float32", 1, "product"),
+    _matrix("euclidean", 1536, "float32", 1, "product"),
+    _matrix("cosine", 300, "float32", 1.5, "product"),
+    _matrix("cityblock", 100, "float64", 5, "write"),
+    _matrix("chebyshev", 100, "float64", 5, "write"),
+    _matrix("cityblock", 100, "float32", 2, "write"),
+    _matrix("chebyshev", 100, "float32", 2, "write"),
+    Job(
+        "pdist euclidean float64 5000x50",
+        "pdist",
+        partial(gaussian, 5000, 1, 50, "float64"),
+        6,
+        ("scipy", "torch"),
+        "write",
+    ),
+    *(
+        Job(f"{call} euclidean float64 12x12x{d}", call, partial(uniform, 12, 12, d), 1, ("scipy",))
+        for call, d in (("cdist", 3), ("cdist", 30), ("pdist", 3))
+    ),
+    Job(
+        "knn on float tiles k=10 fashion 10000x60000x784",
+        "knn",
+        partial(fashion_mnist, 10_000),
+        1,
+        ("scipy", "faiss"),
+        "product",
+        ours="tiles",
+    ),
+    *(_search(data, 4) for data in DATA if "float64" not in data),
+    *(_search(data, 4, metric="cosine") for data in (FASHION, GLOSSES, NARROW)),
+    *(_search(data, 3, k=100) for data in (FASHION, GLOSSES, NARROW, WIDE)),
+    *(_search(data, 6) for data in DATA if "float64" in data),
+    *(_search(data, 8, metric="cityblock") for data in (FASHION, GLOSSES, NARROW)),
+    *(_search(data, 4, "within", k=30) for data in (FASHION, GLOSSES, NARROW)),
+    *(_search(data, 3, "single") for data in (FASHION, GLOSSES, NARROW)),
+    _few_columns("uniform 200000x1000000x2", partial(uniform, 200_000, 1_000_000, 2)),
+    _few_columns("places 200000x1000000x3", partial(inputs.places, 200_000, 1_000_000)),
+    _few_columns("uniform 1000000x1000000x3", partial(uniform, 1_000_000, 1_000_000, 3)),
+    _few_columns("gaussian 100000x1000000x5", partial(gaussian, 100_000, 1_000_000, 5, "float64")),
+    _few_columns("uniform 100000x1000000x8", partial(uniform, 100_000, 1_000_000, 8)),
+    *(
+        Job(f"knn hostile {n}x{m}x{d}", "knn", partial(inputs.hostile, n, m, d), 0.9, ("tiles",))
+        for n, m, d in ((4000, 50_000, 64), (2000, 25_000, 512))
+    ),
+    *(
+        Job(f"knn {ours} {GLOSSES}", "knn", DATA[GLOSSES], target, ("nearwise",), ours=ours)
+        for ours, target in (("allow-all", 0.95), ("by-one", 0.95), ("allow-25%", 3), ("by-4", 3))
+    ),
+)
