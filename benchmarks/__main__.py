@@ -26,7 +26,7 @@ def measure(job: Job, contender: str) -> float | None:
         run = subprocess.run(command, env=environment, capture_output=True, text=True)
         if run.returncode:
             sys.exit(f"{contender} failed at {job.name}:\n{run.stdout}{run.stderr}")
-        results = json.loads(report.read_text() or "{}").get("benchmarks")
+        results = json.loads(report.read_text())["benchmarks"] if report.exists() else None
     return results[0]["stats"]["min"] * results[0]["extra_info"]["scale"] if results else None
 
 

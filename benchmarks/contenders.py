@@ -134,7 +134,16 @@ def numkong(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
     packed = {"euclidean": numkong.euclideans_packed, "cosine": numkong.angulars_packed}
     if job.metric not in packed:
         return None
-    return lambda: packed[job.metric](x, numkong.dots_pack(y), threads=CORES)
+    pool = ThreadPoolExecutor(CORES)
+    edges = np.linspace(0, len(x), CORES + 1).astype(int).tolist()
+
+    def call() -> Any:
+        data, out = numkong.dots_pack(y), numkong.empty((len(x), len(y)), dtype="float64")
+        rows = partial(packed[job.metric], x, data, out=out)
+        list(pool.map(lambda start, end: rows(start_row=start, end_row=end), edges, edges[1:]))
+        return out
+
+    return call
 
 
 def numpy(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:

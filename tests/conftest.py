@@ -53,15 +53,15 @@ def force_form(monkeypatch):
 def run_python():
     """Runs a program in a new interpreter, and returns what it printed."""
 
-    def run(program, **environment):
+    def run(program, timeout=120, **environment):
         result = subprocess.run(
             [sys.executable, "-c", textwrap.dedent(program)],
             env=os.environ | environment,
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=timeout,
         )
-        assert result.returncode == 0, result.stderr
+        assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout.strip()
 
     return run

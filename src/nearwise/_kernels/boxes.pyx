@@ -66,7 +66,8 @@ cdef class BoxSearcher(Searcher):
             bound = sqrt(2 * max(bound, 0.0)) + UNIT_ROW_SLACK * self.pairs.measure.precision.epsilon
         if self.pairs.formula.root or self.pairs.formula.unit_rows:
             bound = bound * bound + self.pairs.measure.precision.smallest
-        self.bound = bound
+        # Boxes keep one running sum, whose error grows with the columns.
+        self.bound = bound * (1 + self.tree.columns * self.pairs.measure.precision.epsilon)
 
 
 cdef inline void search_tree(BoxSearcher searcher, real* buffer) noexcept nogil:

@@ -37,6 +37,7 @@ cdef struct Code:
     # The scaled row is `scale * codes`, but for a remainder of norm at most `error`.
     double scale, error
     double squares  # of the scaled row
+    double clipped  # the part of a cityblock error that lies outside the range of a byte
     bint wild
     bint blank  # a zero row, which cannot be given length 1
 
@@ -143,7 +144,7 @@ cdef Code code_products(Coder coder, CodeRange* codes) noexcept nogil:
     cdef bint wild = not (peak < WILD and isfinite(squares))
     if wild or peak < NEGLIGIBLE:
         memset(coder.codes, codes.offset, padded * sizeof(int32_t))
-        return Code(0, 0, 0, wild, False)
+        return Code(0, 0, 0, 0, wild, False)
 
     cdef float gain = <float>min(codes.peak / peak, codes.norm / sqrt(widest))
     cdef double lost = 0, overlap = 0
@@ -168,12 +169,13 @@ cdef Code code_products(Coder coder, CodeRange* codes) noexcept nogil:
         overlap += reduce_add(overlaps)
     # This scale, not 1 / gain, leaves a remainder at right angles to the row.
     cdef double scale = squares * gain / overlap
-    return Code(scale, scale * sqrt(lost) + CODE_SLACK * sqrt(squares), squares, False, False)
+    return Code(scale, scale * sqrt(lost) + CODE_SLACK * sqrt(squares), squares, 0, False, False)
 
 
 cdef Code code_differences(Coder coder) noexcept nogil:
     cdef Py_ssize_t padded = coder.padded, g = 0, stop, quarter
-    cdef floats losses, value, lowest = splat(<float>-128), highest = splat(<float>127)
+    cdef floats lowest = splat(<float>-128), highest = splat(<float>127)
+    cdef floats losses, value, inside, outside = splat(<float>0)
     cdef words rounded, packed
     cdef double lost = 0
     while g < padded:
@@ -183,12 +185,15 @@ cdef Code code_differences(Coder coder) noexcept nogil:
             packed = words(0)
             for quarter in range(4):
                 value = load(coder.quarters + quarter * padded + g)
-                rounded = nearbyint_as_int(vmin(vmax(value, lowest), highest))
+                inside = vmin(vmax(value, lowest), highest)
+                outside = outside + vabs(value - inside)
+                rounded = nearbyint_as_int(inside)
                 losses = losses + vabs(value - to_float(rounded))
                 packed = packed | ((rounded + words(128)) << <int>(8 * quarter))
             packed.store(coder.codes + g)
             g += LANES32
         lost += reduce_add(losses)
+    cdef double clipped = reduce_add(outside)
     if not lost < WILD:
-        return Code(1, INFINITY, 0, True, False)
-    return Code(1, lost + CODE_SLACK * (lost + 128 * coder.frame.columns), 0, False, False)
+        return Code(1, INFINITY, 0, 0, True, False)
+    return Code(1, lost + CODE_SLACK * (lost + 128 * coder.frame.columns), 0, clipped, False, False)

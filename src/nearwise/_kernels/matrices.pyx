@@ -213,7 +213,7 @@ def small_matrix(Formula formula, int layout, x, y):
 
     The general path's checks would take longer than such a call's arithmetic.
     """
-    if not (type(x) is type(y) is ndarray):
+    if type(x) is not ndarray or type(y) is not ndarray:
         return None
     dtype = x.dtype
     if not (dtype is y.dtype and (dtype is DOUBLE or dtype is SINGLE) and x.ndim == y.ndim == 2):

@@ -168,7 +168,7 @@ cdef class Packer(Worker):
             if self.screen.frame.by_differences:
                 self.place_differences(j)
                 self.screen.scale(j)[0] = <float>code.error
-                self.screen.scale(j)[SCREEN_ROWS] = 0
+                self.screen.scale(j)[SCREEN_ROWS] = <float>code.clipped
                 continue
             self.place_products(j)
             self.screen.scale(j)[0] = <float>code.scale
@@ -233,7 +233,7 @@ cdef struct Probe:
     double own, norm, error  # A, |x| and e_x
     double bound  # rows with a low above this are skipped; it may rest on `guess`
     double radius  # t: rows within the bound are at most this far away
-    double guess
+    double guess, clipped
     Py_ssize_t wasted  # exact distances that the collector did not take
     bint retired
 
@@ -283,6 +283,7 @@ cdef class ScreenSearcher(Searcher):
         if self.screen.is_dot:
             probe.own = -2 * self.sign * self.coder.dot_centre(self.queries, position) * scale * scale
         probe.guess = INFINITY
+        probe.clipped = code.clipped
         probe.wasted = 0
         probe.review_at = self.next_review(0)
         self.tighten(slot)
@@ -349,7 +350,7 @@ cdef class ScreenSearcher(Searcher):
         cdef Probe* probe = self.probes + slot
         if not (self.search.may_guess and 0 < self.k < probe.shortlist.count):
             return
-        cdef double guess = estimate_at_rank(&probe.shortlist, self.k)
+        cdef double guess = estimate_at_rank(&probe.shortlist, self.k) + probe.clipped
         cdef double spread = 2 * probe.error
         if not self.screen.frame.by_differences:
             spread *= 2 * (min(probe.norm, probe.radius) + probe.error)
@@ -480,7 +481,7 @@ cdef void take_hits(
             if Coding is Product:
                 estimate = lows[lane] + scales[lane] * probe.doubt
             else:
-                estimate = sums[lane] * probe.gain
+                estimate = sums[lane] * probe.gain + (probe.gain > 0) * scales[SCREEN_ROWS + lane]
             push(&probe.shortlist, lows[lane] - probe.margin, estimate, position)
     if probe.shortlist.count >= probe.review_at:
         searcher.review(slot)

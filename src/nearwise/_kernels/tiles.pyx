@@ -245,7 +245,7 @@ cdef class Tiles(Owner):
         elif self.measure.formula.unit_rows:
             chord = UNIT_ROW_SLACK * epsilon
             error = chord * (sqrt(2 * fabs(limit)) + chord)
-        elif self.expanded:
+        elif self.expanded:  # cancellation magnifies the error, by less than three times the slack
             limit = self.measure.loosen(self.measure.loosen(limit))
         return self.measure.loosen(limit) + error
 

@@ -1,0 +1,93 @@
+"""Peak memory beside its allowance, and how soon Ctrl-C is obeyed. Linux only."""
+
+import multiprocessing
+import os
+import re
+import signal
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import nearwise as nw
+
+MB = 1e6
+INTERRUPT_AFTER = (0.02, 0.1, 0.25)  # seconds
+
+
+def _rows(count: int, columns: int, dtype: str = "float32", order: str = "C") -> np.ndarray:
+    values = np.random.default_rng(count).integers(0, 256, (count, columns), np.uint8)
+    return np.asarray(values, dtype, order)
+
+
+def _matrix(call: Callable[..., Any], *inputs: np.ndarray) -> tuple[Callable[[], Any], float]:
+    return lambda: call(*inputs), sum(rows.nbytes for rows in inputs)
+
+
+def _search(call: Callable[..., Any], *inputs: np.ndarray, **options: Any) -> tuple[Any, float]:
+    return lambda: call(*inputs, **options), sum(2 * rows.size for rows in inputs)
+
+
+def _index(rows: np.ndarray) -> tuple[Callable[[], Any], float]:
+    return lambda: nw.Index(rows), rows.nbytes + 2 * rows.size
+
+
+CASES: dict[str, Callable[[], tuple[Callable[[], Any], float]]] = {
+    "cdist 12000x12000x512": lambda: _matrix(nw.cdist, _rows(12_000, 512), _rows(12_001, 512)),
+    "pdist float64 20000x50": lambda: _matrix(nw.pdist, _rows(20_000, 50, "float64")),
+    "knn 2000x1000000x128": lambda: _search(nw.knn, _rows(2000, 128), _rows(10**6, 128)),
+    "the same, k=1000": lambda: _search(nw.knn, _rows(2000, 128), _rows(10**6, 128), k=1000),
+    "the same, uint8": lambda: _search(nw.knn, _rows(2000, 128, "u1"), _rows(10**6, 128, "u1")),
+    "the same, Fortran order": lambda: _search(
+        nw.knn, _rows(2000, 128), _rows(10**6, 128, order="F")
+    ),
+    "the same, 64 threads": lambda: _search(nw.knn, _rows(2000, 128), _rows(10**6, 128), threads=64),
+    "knn 1000000x2000x64": lambda: _search(nw.knn, _rows(10**6, 64), _rows(2000, 64)),
+    "within 10000x100000x64, radius 750": lambda: _search(
+        nw.within, _rows(10_000, 64), _rows(100_000, 64), radius=750
+    ),
+    "Index 1000000x128": lambda: _index(_rows(10**6, 128)),
+}
+
+
+def _resident(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def _delay(call: Callable[[], Any], after: float) -> float:
+    timer = threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT))
+    start = time.perf_counter()
+    try:
+        timer.start()
+        call()
+        timer.join()
+        time.sleep(1)
+    except KeyboardInterrupt:
+        pass
+    return time.perf_counter() - start - after
+
+
+def measure(name: str) -> str:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    call, allowance = CASES[name]()
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = _resident("VmRSS")
+    result = call()
+    peak = _resident("VmHWM") - before
+    parts = [result, *getattr(result, "__dict__", {}).values()]
+    output = sum(part.nbytes for part in parts if isinstance(part, np.ndarray))
+    del result, parts
+    delay = max(_delay(call, after) for after in INTERRUPT_AFTER)
+    sizes = (output / MB, (peak - output) / MB, allowance / MB + 64, 1000 * delay)
+    return f"| {name} | {' | '.join(f'{size:,.0f}' for size in sizes)} |"
+
+
+if __name__ == "__main__":
+    print("| Call | Output, MB | Peak beyond it, MB | Allowed, MB | Ctrl-C, ms |")
+    print("|---|---|---|---|---|")
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for line in pool.imap(measure, CASES):
+            print(line, flush=True)

@@ -1,0 +1,142 @@
+"""Promises 6 and 7: memory, threads, signals, forks and imports."""
+
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import samples
+from numpy.testing import assert_array_equal
+from threadpoolctl import threadpool_limits
+
+import nearwise as nw
+from nearwise import _kernels, _machine
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork or affinity")
+
+
+def test_import_is_light(run_python):
+    heavy = "{'scipy', 'sklearn', 'pandas', 'tqdm', 'psutil'}"
+    assert run_python(f"import sys, nearwise; print({heavy} & set(sys.modules))") == "set()"
+
+
+@pytest.mark.parametrize("other", sorted({*_kernels.AVAILABLE} - {_kernels.INSTRUCTION_SET}))
+def test_other_instruction_sets(other, run_python):
+    program = f"""
+        import pytest, nearwise
+        nearwise.show_config()
+        skip = "not other_instruction_sets and not test_docs"
+        raise SystemExit(pytest.main(["-qx", "-k", skip, {str(Path(__file__).parent)!r}]))
+    """
+    assert f"instruction set: {other}" in run_python(program, timeout=500, NEARWISE_ISA=other)
+
+
+def test_unknown_instruction_set(run_python):
+    with pytest.raises(AssertionError, match="NEARWISE_ISA is 'avx9'"):
+        run_python("import nearwise", NEARWISE_ISA="avx9")
+
+
+@linux_only
+def test_thread_count_follows_the_environment(run_python):
+    assert run_python("import nearwise; nearwise.show_config()", OMP_NUM_THREADS="3")[-2:] == " 3"
+    pinned = """
+        import os, nearwise
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        nearwise.show_config()
+    """
+    assert run_python(pinned, OMP_NUM_THREADS="").endswith("threads: 1")
+    with threadpool_limits(1):
+        assert _machine.default_threads() == 1
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/a/b", {"a/cpu.max": "50000 100000", "a/b/cpu.max": "max 100000", "memory.max": "9"}),
+        (
+            "3:cpu,cpuacct:/gone\n2:memory:/gone",
+            {
+                "cpu/cpu.cfs_quota_us": "100000",
+                "cpu/cpu.cfs_period_us": "100000",
+                "memory/memory.limit_in_bytes": "9",
+            },
+        ),
+    ],
+)
+def test_container_limits(groups, files, tmp_path, monkeypatch):
+    for name, text in {"groups": groups, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(_machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(_machine, "_OWN_CGROUPS", tmp_path / "groups")
+    monkeypatch.setattr(_machine, "_cpu_quota", _machine._cpu_quota.__wrapped__)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert _machine.default_threads() == 1
+    assert _machine.available_memory() <= 9
+
+
+@linux_only
+def test_forked_child(run_python):
+    program = """
+        import os, signal, numpy as np, nearwise as nw
+        x = np.random.default_rng(0).random((900, 40))
+        before = nw.cdist(x, threads=2)
+        if child := os.fork():
+            print(os.waitpid(child, 0)[1], (nw.cdist(x, threads=2) == before).all())
+        else:
+            signal.alarm(60)
+            os._exit(int((nw.cdist(x, threads=2) != before).any()))
+    """
+    assert run_python(program) == "0 True"
+
+
+def test_many_python_threads():
+    x, y = samples.make(samples.gaussian, 300, 3000, 24)
+    calls = [lambda: nw.cdist(x, y), lambda: nw.knn(x, y).indices, lambda: nw.pdist(x)] * 5
+    with ThreadPoolExecutor(6) as pool:
+        for result, call in zip(pool.map(lambda call: call(), calls), calls, strict=True):
+            assert_array_equal(result, call())
+
+
+@linux_only
+@pytest.mark.usefixtures("each_filter")
+def test_ctrl_c_from_another_thread_stops_a_search_and_leaves_the_index_usable():
+    rows = np.random.default_rng(0).random((300_000, 32), np.float32)
+    index, started, reports = nw.Index(rows), threading.Event(), []
+
+    def report(done, total):
+        reports.append(done / total)
+        started.set()
+
+    def interrupt():
+        started.wait()
+        os.kill(os.getpid(), 2)
+
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        index.knn(progress=report)
+    assert reports[-1] < 0.5
+    assert index.knn(rows[5], 1).indices == 5
+
+
+@pytest.mark.parametrize(
+    ("call", "total"),
+    [
+        (nw.cdist, 1500**2),
+        (nw.pdist, 1500 * 1499 // 2),
+        (nw.knn, 1500**2),
+        (lambda x, progress: nw.paired(x, x, progress=progress), 1500),
+        (lambda x, progress: nw.within(x, radius=1, progress=progress), 1500**2),
+    ],
+)
+def test_progress(call, total, capsys):
+    x, reports = samples.make(samples.gaussian, 1500, 0, 40)[0], []
+    call(x, progress=lambda *report: reports.append(report))
+    assert reports == sorted(set(reports)) and reports[-1] == (total, total)
+    call(x, progress=True)
+    assert "100%" in capsys.readouterr().err
+    with pytest.raises(ZeroDivisionError):
+        call(x, progress=lambda *report: 1 / 0)
