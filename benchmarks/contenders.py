@@ -181,7 +181,9 @@ def write(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
     """All cores filling a fresh array of the result's size."""
     size = len(x) * len(y) if job.call == "cdist" else len(x) * (len(x) - 1) // 2
     pool = ThreadPoolExecutor(CORES)
-    return lambda: list(pool.map(lambda part: part.fill(1), np.array_split(np.empty(size, x.dtype), CORES)))
+    return lambda: list(
+        pool.map(lambda part: part.fill(1), np.array_split(np.empty(size, x.dtype), CORES))
+    )
 
 
 CONTENDERS: dict[str, Callable[..., Call]] = {
@@ -192,4 +194,6 @@ CONTENDERS: dict[str, Callable[..., Call]] = {
     )
 }
 CONTENDERS["faiss-loop"] = partial(faiss, blas=False)
-CONTENDERS |= {name: partial(selective, name) for name in ("allow-all", "allow-25%", "by-one", "by-4")}
+CONTENDERS |= {
+    name: partial(selective, name) for name in ("allow-all", "allow-25%", "by-one", "by-4")
+}

@@ -44,7 +44,9 @@ CASES: dict[str, Callable[[], tuple[Callable[[], Any], float]]] = {
     "the same, Fortran order": lambda: _search(
         nw.knn, _rows(2000, 128), _rows(10**6, 128, order="F")
     ),
-    "the same, 64 threads": lambda: _search(nw.knn, _rows(2000, 128), _rows(10**6, 128), threads=64),
+    "the same, 64 threads": lambda: _search(
+        nw.knn, _rows(2000, 128), _rows(10**6, 128), threads=64
+    ),
     "knn 1000000x2000x64": lambda: _search(nw.knn, _rows(10**6, 64), _rows(2000, 64)),
     "within 10000x100000x64, radius 750": lambda: _search(
         nw.within, _rows(10_000, 64), _rows(100_000, 64), radius=750

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from benchmarks.contenders import CONTENDERS, selection
 from benchmarks.jobs import JOBS, Job
 
 SINGLE_QUERIES = 40
-SAMPLED_PAIRS = 4e9  # column steps that the slow brute-force searches are timed on
+# Where the whole job would take them more seconds than this, these are timed on a few queries.
+SLOW = {"scipy": 3, "faiss": 20, "faiss-loop": 20, "sklearn": 20}
+SAMPLED_STEPS = 2e9
 CHECKED_QUERIES = 8
 SECONDS = 1.0
 
@@ -24,21 +27,27 @@ def test_speed(benchmark: BenchmarkFixture) -> None:
     queries = len(x)
     if job.call == "single":
         x, queries = x[: 1 if name == "scipy" else SINGLE_QUERIES], 1
-    elif job.call in ("knn", "within") and name in ("scipy", "faiss-loop"):
-        x = x[: max(16, int(SAMPLED_PAIRS / y.size / (4 if name == "scipy" else 1)))]
+    elif job.call != "pdist" and name in SLOW and len(x) * y.size > SAMPLED_STEPS:
+        sample = x[: max(16, int(SAMPLED_STEPS / y.size))]
+        if call := CONTENDERS[name](job, sample, y, radius):
+            x = sample if timed(call)[0] * queries / len(sample) > SLOW[name] else x
     call = CONTENDERS[name](job, x, y, radius)
     if call is None:
         pytest.skip("this library cannot do this job")
     benchmark.extra_info["scale"] = queries / len(x)
-    start = time.perf_counter()
-    result = call()
-    once = time.perf_counter() - start
+    once, result = timed(call)
     if name == job.ours:
         check(job, x, y, radius, result)
     del result
     repeats = 1000 if len(y) < 100 and len(x) < 100 else 1
     rounds = int(np.clip(SECONDS / once / repeats, 1 if once > 3 else 2, 50)) + 20 * (repeats > 1)
     benchmark.pedantic(call, rounds=rounds, iterations=repeats)
+
+
+def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
 
 
 def typical_radius(x: np.ndarray, y: np.ndarray, matches: int) -> float:
@@ -51,7 +60,10 @@ def check(job: Job, x: np.ndarray, y: np.ndarray, radius: float, result: Any) ->
 
     rows = np.linspace(0, len(x) - 1, CHECKED_QUERIES).astype(int)
     truth = cdist(x[rows], y, job.metric)
-    close = {"rtol": 1e-5 if x.dtype == np.float32 else 1e-12, "atol": 2e-6 * (job.metric == "cosine")}
+    close = {
+        "rtol": 1e-5 if x.dtype == np.float32 else 1e-12,
+        "atol": 2e-6 * (job.metric == "cosine"),
+    }
     options = selection(job.ours, len(x), len(y))
     if "allow" in options:
         truth[:, ~options["allow"]] = np.inf

@@ -29,6 +29,8 @@ for row in range(5):
         f"showing {labels[indices[row]]}, at {distances[row].round(1)}"
     )
 
-ours, theirs = (min(timeit.repeat(call, number=1, repeat=5)) for call in (with_nearwise, with_scipy))
+ours, theirs = (
+    min(timeit.repeat(call, number=1, repeat=5)) for call in (with_nearwise, with_scipy)
+)
 print(f"{len(images)} images: nearwise {1000 * ours:.1f} ms, SciPy {1000 * theirs:.1f} ms")
 print("same distances:", np.allclose(with_nearwise(), with_scipy(), rtol=1e-12, atol=0))

@@ -4,6 +4,7 @@ import numpy as np
 
 MINKOWSKI = ("euclidean", "sqeuclidean", "cityblock", "chebyshev")
 METRICS = (*MINKOWSKI, "cosine", "dot")
+RATIOS = ("tanimoto", "jaccard", "dice")
 PADDING = np.iinfo(np.int64).max
 
 
@@ -19,6 +20,12 @@ def paired(x, y, metric):
     if metric == "cosine":
         u, v = (r / np.where(r.any(axis=-1), lengths(r), 1)[..., None] for r in (x, y))
         return 1 - (u * v).sum(axis=-1)
+    if metric in RATIOS:
+        if metric != "tanimoto":
+            x, y = (np.longdouble(rows != 0) for rows in (x, y))
+        shared, sizes = (x * y).sum(axis=-1), (x * x).sum(axis=-1) + (y * y).sum(axis=-1)
+        whole = sizes / 2 if metric == "dice" else sizes - shared
+        return np.where(sizes > 0, 1 - shared / np.where(sizes > 0, whole, 1), 0)
     gaps = abs(x - y)
     if metric == "euclidean":
         return lengths(gaps)
@@ -38,7 +45,7 @@ def assert_accurate(result, x, y, metric, pick=lambda matrix: matrix):
     assert result.shape == expected.shape
     single, info = result.dtype == np.float32, np.finfo(result.dtype)
     relative = 1e-5 if single else 1e-12
-    if metric == "cosine":
+    if metric == "cosine" or metric in RATIOS:
         assert ((result >= 0) & (result <= 2)).all()
         tolerance = 2e-6 if single else 1e-14
     elif metric == "dot":

@@ -8,15 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
+from scipy.sparse import issparse
 
 import nearwise as nw
-from nearwise import _passes
+from nearwise import _passes, _segments
 from nearwise._kernels import engine
 
-FILTERS = ("tiles", "screen", "boxes")
 
 
 def every_pair(x, y, metric):
+    if issparse(x):  # whose matrices have the bits of `paired`
+        return nw.cdist(x, y, metric)
     return np.array([nw.paired(np.broadcast_to(row, y.shape), y, metric) for row in x])
 
 
@@ -29,11 +31,11 @@ def check_filters(force, x, y, metric, k, excluded=None, **options):
     """`y` is None for a self-search."""
     matrix = every_pair(x, x if y is None else y, metric)
     if y is None:
-        excluded = np.eye(len(x), dtype=bool) | (False if excluded is None else excluded)
-    radius = np.sort(matrix, axis=None)[min(matrix.size - 1, 3 * k * len(x))]
+        excluded = np.eye(len(matrix), dtype=bool) | (False if excluded is None else excluded)
+    radius = np.sort(matrix, axis=None)[min(matrix.size - 1, 3 * k * len(matrix))]
     nearest, farthest = (oracle.ranked(matrix, k, excluded, far) for far in (False, True))
     inside = oracle.in_radius(matrix, radius, excluded)
-    for name in FILTERS:
+    for name in ("tiles", "postings") if issparse(x) else ("tiles", "screen", "boxes"):
         force(name)
         assert_same(nw.knn(x, y, k, metric, **options), nearest)
         assert_same(nw.knn(x, y, k, metric, farthest=True, **options), farthest)
@@ -75,7 +77,9 @@ def test_any_search(metric, dtype, maker, shape, k, threads, seed, force):
 def test_any_finite_values(data, metric, width, force):
     values = st.floats(allow_nan=False, allow_infinity=False, width=width)
     shape = st.tuples(st.integers(3, 50), st.integers(1, 9))
-    check_filters(force, data.draw(arrays(f"float{width}", shape, elements=values)), None, metric, 2)
+    check_filters(
+        force, data.draw(arrays(f"float{width}", shape, elements=values)), None, metric, 2
+    )
 
 
 @given(
@@ -106,7 +110,7 @@ def test_integers(metric, dtype, force):
 
 @pytest.mark.parametrize("maker", [samples.gaussian, samples.huge_column, samples.duplicates])
 def test_segments_of_any_size(maker, force, monkeypatch):
-    monkeypatch.setattr(_passes, "SEGMENT_ROWS", 701)
+    monkeypatch.setattr(_segments, "SEGMENT_ROWS", 701)
     rows = np.asfortranarray(samples.make(maker, 1500, 0, 13)[0])
     check_filters(force, rows, None, "euclidean", 6)
     labels = np.arange(1500) % 3

@@ -13,7 +13,9 @@ import nearwise as nw
 
 
 def assert_same_search(index, x, y, metric="euclidean", **options):
-    for result, expected in zip(index.knn(x, 5, **options), nw.knn(x, y, 5, metric, **options), strict=True):
+    for result, expected in zip(
+        index.knn(x, 5, **options), nw.knn(x, y, 5, metric, **options), strict=True
+    ):
         assert_array_equal(result, expected, strict=True)
     radius = np.median(nw.knn(x, y, 5, metric).distances)
     options.pop("farthest", None)
@@ -43,9 +45,9 @@ def test_growing_index_equals_a_direct_search(metric, columns):
 def test_adding_row_by_row_keeps_few_segments_and_few_copies():
     index, copies = nw.Index(np.zeros((1, 2))), 0
     for row in range(1, 20_000):
-        storage = index._contents.storage
+        storage = index._contents.storage.buffers[0]
         index.add([row, 0])
-        copies += index._contents.storage is not storage
+        copies += index._contents.storage.buffers[0] is not storage
     assert copies < 30 and len(index._contents.segments) < 6
     assert index.knn([777.2, 0], 1).indices == 777
 
@@ -58,7 +60,9 @@ def test_owns_its_rows():
     assert_array_equal(index.knn([0, 1, 0], 2), [[[0, 0]], [[1, 4]]])
 
 
-@pytest.mark.parametrize(("held", "new"), [("u1", -0.5), ("u1", 300), ("f4", 1e9 + 1), ("f4", 2**24 + 1)])
+@pytest.mark.parametrize(
+    ("held", "new"), [("u1", -0.5), ("u1", 300), ("f4", 1e9 + 1), ("f4", 2**24 + 1)]
+)
 def test_add_never_rounds(held, new):
     index = nw.Index(np.ones((2, 1), held))
     index.add([[new]])

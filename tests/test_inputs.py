@@ -71,7 +71,9 @@ def test_any_form_equals_a_clean_copy(form, n, m):
 @pytest.mark.parametrize(("given", "clean"), [("f2", "f4"), (">f4", "f4"), ("?", "f8")])
 def test_other_types(given, clean):
     rows = (CLEAN % 3).astype(given)
-    for result, expected in zip(every_call(rows, rows), every_call(*[rows.astype(clean)] * 2), strict=True):
+    for result, expected in zip(
+        every_call(rows, rows), every_call(*[rows.astype(clean)] * 2), strict=True
+    ):
         assert_array_equal(result, expected, strict=True)
 
 

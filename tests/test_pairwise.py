@@ -74,7 +74,9 @@ def test_large_calls_agree_with_scipy_at_any_thread_count(metric, n, m, d):
     assert_allclose(result, expected, rtol=1e-12, atol=1e-13)
     assert_array_equal(nw.cdist(x, y, metric, threads=3), result)
     x = x[:1100]
-    expected = (-x @ x.T)[np.triu_indices(len(x), 1)] if metric == "dot" else distance.pdist(x, metric)
+    expected = (
+        (-x @ x.T)[np.triu_indices(len(x), 1)] if metric == "dot" else distance.pdist(x, metric)
+    )
     assert_allclose(nw.pdist(x, metric, threads=2), expected, rtol=1e-12, atol=1e-13)
     square = nw.cdist(x, metric=metric, threads=2)
     assert_array_equal(square, square.T)
@@ -98,7 +100,9 @@ def test_large_calls_agree_with_scipy_at_any_thread_count(metric, n, m, d):
 )
 @pytest.mark.parametrize(("rows", "columns"), [(1, 0), (1000, 0), (1000, 126)])
 def test_hard_cases(x, y, dtype, metric, expected, rows, columns):
-    big_x, big_y = np.random.default_rng(0).integers(0, 99, (2, rows, len(x) + columns)).astype(dtype)
+    big_x, big_y = (
+        np.random.default_rng(0).integers(0, 99, (2, rows, len(x) + columns)).astype(dtype)
+    )
     at = rows // 3
     big_x[at], big_y[at] = (np.pad(np.array(row, dtype), (0, columns)) for row in (x, y))
     results = [
@@ -171,7 +175,9 @@ def test_float32_narrows_only_the_result_and_float64_widens_the_work():
 
 
 @pytest.mark.parametrize("columns", [3, 80])
-@pytest.mark.parametrize("view", [np.s_[1:61, 1:61], np.s_[:120:2, :120:2], np.s_[60:0:-1, 60:0:-1]])
+@pytest.mark.parametrize(
+    "view", [np.s_[1:61, 1:61], np.s_[:120:2, :120:2], np.s_[60:0:-1, 60:0:-1]]
+)
 @pytest.mark.parametrize("order", "CF")
 def test_out_with_any_strides(columns, view, order):
     x = samples.make(samples.gaussian, 60, 0, columns)[0]

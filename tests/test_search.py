@@ -13,7 +13,9 @@ from nearwise import _machine
 
 
 @pytest.mark.parametrize("metric", oracle.METRICS)
-@pytest.mark.parametrize(("n", "m", "d", "k"), [(300, 5000, 3, 10), (60, 9000, 70, 200), (1, 99, 9, 99)])
+@pytest.mark.parametrize(
+    ("n", "m", "d", "k"), [(300, 5000, 3, 10), (60, 9000, 70, 200), (1, 99, 9, 99)]
+)
 def test_agrees_with_scipy(metric, n, m, d, k):
     x, y = samples.make(samples.gaussian, n, m, d)
     matrix = -x @ y.T if metric == "dot" else distance.cdist(x, y, metric)

@@ -5,6 +5,7 @@ from nearwise._machine import show_config
 from nearwise._pairwise import cdist, paired, pdist
 from nearwise._results import Matches, Neighbors
 from nearwise._search import knn, within
+from nearwise._similarity import similarity
 from nearwise._version import __version__
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "paired",
     "pdist",
     "show_config",
+    "similarity",
     "within",
 ]

@@ -6,35 +6,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearwise import _planning
-from nearwise._inputs.dense import (
-    Columns,
-    check_finite,
-    clean_copy,
-    column_names,
-    kernel_ready,
-    kernel_type,
-    match_columns,
-    read_dense,
-)
+from nearwise._inputs import Rows, as_sparse, check_finite, read, read_like, row_entries
+from nearwise._inputs.dense import Columns, column_names
+from nearwise._inputs.sparse import Sparse
 from nearwise._metrics import find_metric
 from nearwise._options import Progress, choose_threads, choose_types
-from nearwise._passes import SEGMENT_ROWS, Segment, kept_filter
 from nearwise._request import Request
 from nearwise._results import Matches, Neighbors
-from nearwise._types import Array, Data, DType, ProgressOption
+from nearwise._segments import Segment, cut_into_segments, extend_segments, kept_filter
+from nearwise._storage import Storage
+from nearwise._types import Data, DType, ProgressOption
 
 FORMAT_VERSION = 1
 
-_GROWTH = 1.5
-_MERGE_RATIO = 4  # a segment joins the one before it unless that is this many times larger
-_SMALL_SEGMENT = 512  # or is smaller than this
-
 
 class _Contents(NamedTuple):
-    """Replaced whole by `add`, so that a running search keeps a consistent view."""
+    """Replaced whole by `add`."""
 
-    rows: Array
-    storage: Array  # the rows, then room for more
+    storage: Storage
     segments: tuple[Segment, ...]
 
 
@@ -65,19 +54,17 @@ class Index:
         progress: ProgressOption = False,
         **params: Any,
     ) -> None:
-        rows = read_dense(data, "data")
         self._configure(metric, params, column_names(data), dtype, threads)
+        rows = read(data, "data", self._metric)
         single, _ = choose_types(rows, rows, dtype)
-        crew = choose_threads(threads, 8 * rows.size)
+        crew = choose_threads(threads, 8 * len(rows) * row_entries(rows))
         check_finite(rows, "data")
-        self._hold(clean_copy(rows))
-        rows, _, segments = self._contents
+        self._hold(Storage.copy_of(rows), ())
+        (rows, _), segments = self._contents
         with Progress(progress, len(rows)) as report:
             for segment in segments:
                 count = segment.stop - segment.start
-                name = _planning.choose_filter(
-                    self._metric, _planning.MANY, count, rows.shape[1], 10, False
-                )
+                name = _planning.choose_filter(self._metric, rows, _planning.MANY, count, 10, False)
                 kept_filter(name, self._metric, rows, segment, single, crew)
                 report(count)
 
@@ -94,8 +81,8 @@ class Index:
         self._dtype = None if dtype is None else np.dtype(dtype).name
         self._adding = threading.Lock()
 
-    def _hold(self, rows: Array) -> None:
-        self._contents = _Contents(rows, rows, _extended((), len(rows)))
+    def _hold(self, storage: Storage, segments: tuple[Segment, ...]) -> None:
+        self._contents = _Contents(storage, extend_segments(segments, storage.rows))
 
     @property
     def metric(self) -> str:
@@ -107,10 +94,10 @@ class Index:
         return dict(self._params)
 
     def __len__(self) -> int:
-        return len(self._contents.rows)
+        return len(self._contents.storage.rows)
 
     def __repr__(self) -> str:
-        rows = self._contents.rows
+        rows = self._contents.storage.rows
         return f"<nearwise.Index of {len(rows)} x {rows.shape[1]} {rows.dtype}, {self.metric}>"
 
     def knn(
@@ -144,25 +131,17 @@ class Index:
 
     def add(self, rows: Data) -> None:
         """Append rows, in amortised time. The index widens its type rather than round them."""
-        new = self._read(rows, "rows", self._contents.rows)
+        new = self._read(rows, "rows", self._contents.storage.rows)
         check_finite(new, "rows")
         if len(new) == 0:
             return
         with self._adding:
-            old, storage, segments = self._contents
-            total = len(old) + len(new)
-            dtype = _common_type(old.dtype, kernel_type(new))
-            if total > len(storage) or dtype != old.dtype:
-                storage = np.empty((max(total, int(_GROWTH * len(old))), old.shape[1]), dtype)
-                storage[: len(old)] = old
-            if dtype != old.dtype:
-                segments = ()
-            storage[len(old) : total] = new
-            self._contents = _Contents(storage[:total], storage, _extended(segments, total))
+            old, segments = self._contents
+            storage = old.plus(new)
+            self._hold(storage, segments if storage.rows.dtype == old.rows.dtype else ())
 
-    def _read(self, data: Data, name: str, held: Array) -> Array:
-        rows = read_dense(data, name, one_row=True)
-        return match_columns(rows, column_names(data), held, self._columns, (name, "the index"))
+    def _read(self, data: Data, name: str, held: Rows) -> Rows:
+        return read_like(data, (name, "the index"), self._metric, held, self._columns, one_row=True)
 
     def _request(
         self,
@@ -173,8 +152,11 @@ class Index:
         threads: int | None,
         progress: ProgressOption,
     ) -> Request:
-        rows, _, segments = self._contents
+        (rows, _), segments = self._contents
         x = None if queries is None else self._read(queries, "queries", rows)
+        if isinstance(x, Sparse) and not isinstance(rows, Sparse):
+            rows = as_sparse(rows, "data", self._metric)
+            segments = tuple(cut_into_segments(rows))
         dtype = self._dtype if dtype is None else dtype
         threads = self._threads if threads is None else threads
         return Request(self._metric, x, rows, segments, allow, by, dtype, threads, progress)
@@ -183,7 +165,7 @@ class Index:
         """Rows and parameters only: filters depend on the CPU, and are rebuilt on first use."""
         return {
             "format": FORMAT_VERSION,
-            "rows": self._contents.rows,
+            "rows": self._contents.storage.to_pickle(),
             "metric": self.metric,
             "params": self._params,
             "columns": self._columns,
@@ -197,21 +179,7 @@ class Index:
                 f"this Index was saved in format {state['format']}, and this release reads up to "
                 f"{FORMAT_VERSION}; upgrade nearwise"
             )
-        self._configure(*(state[key] for key in ("metric", "params", "columns", "dtype", "threads")))
-        self._hold(kernel_ready(state["rows"]))
-
-
-def _common_type(held: np.dtype[Any], new: np.dtype[Any]) -> np.dtype[Any]:
-    return np.result_type(held, new) if (held.kind == "f") == (new.kind == "f") else np.dtype("d")
-
-
-def _extended(segments: tuple[Segment, ...], total: int) -> tuple[Segment, ...]:
-    """Cover `total` rows. Sizes fall geometrically, so a row is prepared O(log n) times."""
-    start = segments[-1].stop if segments else 0
-    while segments:
-        size = segments[-1].stop - segments[-1].start
-        if size == SEGMENT_ROWS or size > max(_MERGE_RATIO * (total - start), _SMALL_SEGMENT):
-            break
-        start, segments = segments[-1].start, segments[:-1]
-    starts = range(start, total, SEGMENT_ROWS)
-    return (*segments, *(Segment(s, min(s + SEGMENT_ROWS, total), {}) for s in starts))
+        self._configure(
+            *(state[key] for key in ("metric", "params", "columns", "dtype", "threads"))
+        )
+        self._hold(Storage.from_pickle(state["rows"], self._metric), ())

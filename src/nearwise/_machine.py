@@ -33,7 +33,9 @@ def _cgroup_values(controller: str, file: str) -> Iterator[list[str]]:
 def _cpu_quota() -> float:
     quotas = list(_cgroup_values("", "cpu.max"))
     periods = _cgroup_values("cpu", "cpu.cfs_period_us")
-    quotas += [q + p for q, p in zip(_cgroup_values("cpu", "cpu.cfs_quota_us"), periods, strict=False)]
+    quotas += [
+        q + p for q, p in zip(_cgroup_values("cpu", "cpu.cfs_quota_us"), periods, strict=False)
+    ]
     cores = (math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit())
     return min(cores, default=math.inf)
 

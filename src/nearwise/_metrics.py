@@ -13,6 +13,9 @@ class Metric:
     step : what each column adds; see `_kernels/formulas.pyx`.
     root : whether the distance is the square root of the total.
     unit_rows : whether rows are scaled to length 1 first.
+    ratio : for a ratio of overlaps, how much of the overlap its denominator leaves out.
+        These metrics take all rows as sparse.
+    binary : whether every value but zero counts as 1.
     """
 
     def __init__(
@@ -23,13 +26,17 @@ class Metric:
         step: str,
         root: bool = False,
         unit_rows: bool = False,
+        ratio: int | None = None,
+        binary: bool = False,
     ) -> None:
         self.name = name
         self.aliases = aliases.split()
         self.step = step
         self.unit_rows = unit_rows
-        self.signed = step == "product" and not unit_rows
-        self.formula = engine.Formula(step, root, unit_rows)
+        self.is_ratio = ratio is not None
+        self.binary = binary
+        self.signed = step == "product" and not (unit_rows or self.is_ratio)
+        self.formula = engine.Formula(step, root, unit_rows, ratio)
 
 
 CATALOGUE = (
@@ -39,6 +46,9 @@ CATALOGUE = (
     Metric("chebyshev", "chebychev cheby cheb ch", step="largest"),
     Metric("cosine", "cos", step="product", unit_rows=True),
     Metric("dot", step="product"),
+    Metric("tanimoto", step="product", ratio=1),
+    Metric("jaccard", "jacc ja j", step="product", ratio=1, binary=True),
+    Metric("dice", "sorensen", step="product", ratio=0, binary=True),
 )
 BY_NAME = {name: metric for metric in CATALOGUE for name in (metric.name, *metric.aliases)}
 

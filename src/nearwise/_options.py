@@ -4,8 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from nearwise._inputs import Rows
 from nearwise._machine import default_threads
-from nearwise._types import Array, DType, ProgressOption
+from nearwise._types import DType, ProgressOption
 
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
@@ -29,7 +30,7 @@ def float_type(dtype: DType, name: str = "dtype") -> np.dtype[Any]:
     return result
 
 
-def choose_types(x: Array, y: Array, dtype: DType) -> tuple[bool, np.dtype[Any]]:
+def choose_types(x: Rows, y: Rows, dtype: DType) -> tuple[bool, np.dtype[Any]]:
     """Whether to compute in float32, and the type of the result."""
     single = x.dtype.char in "fe" and y.dtype.char in "fe"
     if dtype is None:

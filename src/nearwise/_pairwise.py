@@ -5,12 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._inputs.dense import check_finite, kernel_ready, read_dense, read_two
+from nearwise._inputs import (
+    Rows,
+    check_finite,
+    kernel_ready,
+    kernel_rows,
+    read,
+    read_two,
+    row_entries,
+)
+from nearwise._inputs.sparse import Sparse
 from nearwise._kernels import engine
 from nearwise._machine import require_memory
 from nearwise._metrics import Metric, find_metric
 from nearwise._options import Progress, choose_threads, choose_types, float_type
-from nearwise._sampling import tile_form
+from nearwise._sampling import make_measure
 from nearwise._types import Array, Data, DType, ProgressOption
 
 _NAMES = ("X", "Y")
@@ -53,14 +62,14 @@ def cdist(
     """
     found = find_metric(metric, params)
     layout = engine.SQUARE_OF_SELF if Y is None else engine.RECTANGLE
-    if out is dtype is threads is None and not progress:
+    if out is None and dtype is None and threads is None and not progress:
         small = engine.small_matrix(found.formula, layout, X, X if Y is None else Y)
         if small is not None:
             return small
     if Y is None:
-        x = y = read_dense(X, "X")
+        x = y = read(X, "X", found)
     else:
-        x, y = read_two(X, Y, _NAMES)
+        x, y = read_two(X, Y, _NAMES, found)
     return _fill(found, x, y, layout, (len(x), len(y)), out, dtype, threads, progress)
 
 
@@ -83,11 +92,11 @@ def pdist(
     array([1., 2., 3.])
     """
     found = find_metric(metric, params)
-    if out is dtype is threads is None and not progress:
+    if out is None and dtype is None and threads is None and not progress:
         small = engine.small_matrix(found.formula, engine.CONDENSED, X, X)
         if small is not None:
             return small
-    x = read_dense(X, "X")
+    x = read(X, "X", found)
     shape = (len(x) * (len(x) - 1) // 2,)
     return _fill(found, x, x, engine.CONDENSED, shape, out, dtype, threads, progress)
 
@@ -112,7 +121,7 @@ def paired(
     array([5., 0.])
     """
     found = find_metric(metric, params)
-    x, y = read_two(X, Y, _NAMES)
+    x, y = read_two(X, Y, _NAMES, found)
     if len(x) != len(y):
         raise ValueError(
             f"X has {len(x)} rows but Y has {len(y)}; paired needs the same number, cdist does not"
@@ -122,8 +131,8 @@ def paired(
 
 def _fill(
     metric: Metric,
-    x: Array,
-    y: Array,
+    x: Rows,
+    y: Rows,
     layout: int,
     shape: tuple[int, ...],
     out: Array | None,
@@ -136,7 +145,7 @@ def _fill(
         _check_out(out, shape, dtype, x, y)
         dtype = out.dtype
     single, result_type = choose_types(x, y, dtype)
-    work = pairs * (x.shape[1] + _PAIR_WORK)
+    work = pairs * (row_entries(x) + _PAIR_WORK)
     threads = choose_threads(threads, work)
     if out is not None or pairs == 0:  # else the kernels check, as they read
         _check_inputs(x, y)
@@ -149,11 +158,10 @@ def _fill(
         out = np.empty(shape, result_type)
     if pairs == 0:
         return out
-    queries = engine.Rows(kernel_ready(x))
-    data = queries if y is x else engine.Rows(kernel_ready(y))
+    queries = kernel_rows(kernel_ready(x))
+    data = queries if y is x else kernel_rows(kernel_ready(y))
     try:
-        form = tile_form(metric, x, y, None, single, 0 if layout == engine.PAIRED else work)
-        measure = engine.Measure(metric.formula, queries, data, single, *form)
+        measure = make_measure(metric, queries, data, single, work * (layout != engine.PAIRED))
         if progress:
             with Progress(progress, pairs) as report:
                 engine.fill_matrix(measure, layout, out, threads, report)
@@ -165,13 +173,13 @@ def _fill(
     return out
 
 
-def _check_inputs(x: Array, y: Array) -> None:
+def _check_inputs(x: Rows, y: Rows) -> None:
     check_finite(x, "X")
     if y is not x:
         check_finite(y, "Y")
 
 
-def _check_out(out: Array, shape: tuple[int, ...], dtype: DType, x: Array, y: Array) -> None:
+def _check_out(out: Array, shape: tuple[int, ...], dtype: DType, x: Rows, y: Rows) -> None:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
     float_type(out.dtype, "out")
@@ -181,5 +189,6 @@ def _check_out(out: Array, shape: tuple[int, ...], dtype: DType, x: Array, y: Ar
         raise ValueError(f"out must have shape {shape}, not {out.shape}")
     if not (out.flags.writeable and out.flags.aligned):
         raise ValueError("out must be writeable and aligned; np.empty makes such an array")
-    if np.shares_memory(out, x) or np.shares_memory(out, y):
+    inputs = (rows.values if isinstance(rows, Sparse) else rows for rows in (x, y))
+    if any(np.shares_memory(out, values) for values in inputs):
         raise ValueError("out overlaps an input; give it memory of its own")

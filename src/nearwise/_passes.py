@@ -1,60 +1,29 @@
 """Runs a search over the data, segment by segment, adding to one set of results."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from nearwise import _planning
-from nearwise._inputs.dense import is_kernel_ready, kernel_ready
+from nearwise._inputs import Rows, kernel_ready, kernel_rows, row_entries
 from nearwise._inputs.selection import Selection
 from nearwise._kernels import engine
 from nearwise._metrics import Metric
 from nearwise._planning import FilterName
-from nearwise._sampling import tile_form
+from nearwise._sampling import make_measure
+from nearwise._segments import Segment, cut_into_segments, kept_filter
 from nearwise._types import Array
 
-SEGMENT_ROWS = 1 << 23  # filters count rows in 32 bits, and split a tree's root in one step
-_COPY_BYTES = 16 << 20  # rows that kernels cannot read in place are copied this much at a time,
-_COPY_SHARE = 8  # or in this many parts if those are larger
 _QUERY_LEAF_ROWS = 64
 _TILES = engine.FloatTiles()
-
-
-class Segment(NamedTuple):
-    """A range of data rows. An index keeps the filters that it prepares for them."""
-
-    start: int
-    stop: int
-    filters: dict[tuple[FilterName, bool], engine.Filter] | None = None
-
-
-def cut_into_segments(rows: Array) -> Iterator[Segment]:
-    size = SEGMENT_ROWS
-    if not is_kernel_ready(rows):
-        row_bytes = rows.shape[1] * max(rows.itemsize, 4)
-        size = min(size, max(_COPY_BYTES // row_bytes, len(rows) // _COPY_SHARE, 1))
-    return (Segment(start, min(start + size, len(rows))) for start in range(0, len(rows), size))
-
-
-def kept_filter(
-    name: FilterName, metric: Metric, data: Array, segment: Segment, single: bool, threads: int
-) -> engine.Filter:
-    """The filter that an index keeps for a segment. Threads that race both build a valid one."""
-    assert segment.filters is not None
-    if (name, single) not in segment.filters:
-        rows = data[segment.start : segment.stop]
-        skipper = _planning.prepare_filter(name, metric, rows, None, None, single, threads)
-        segment.filters[name, single] = skipper
-    return segment.filters[name, single]
 
 
 @dataclass(slots=True)
 class _Side:
     """A segment's rows as the kernels take them."""
 
-    rows: Array
+    rows: Rows
     first_id: int
     order: Array | None = None  # the rows to use, sorted by label
     mask: Array | None = None  # or, with a filter kept for all rows, the ones to admit
@@ -64,12 +33,15 @@ class _Side:
     def __len__(self) -> int:
         return len(self.rows if self.order is None else self.order)
 
+    def for_kernels(self) -> engine.Rows:
+        return kernel_rows(self.rows, self.order, self.first_id)
+
 
 @dataclass(slots=True)
 class Passes:
     metric: Metric
-    queries: Array
-    data: Array
+    queries: Rows
+    data: Rows
     among_themselves: bool
     selection: Selection
     single: bool
@@ -83,7 +55,7 @@ class Passes:
         if chosen is None:
             return
         side, skipper = chosen
-        for start, stop, _ in cut_into_segments(self.queries):
+        for start, stop, _ in cut_into_segments(self.queries, indexed=False):
             queries = _Side(kernel_ready(self.queries[start:stop]), start)
             if isinstance(skipper, engine.Boxes):
                 queries.order = self._nearby_first(queries, side, skipper)
@@ -120,12 +92,12 @@ class Passes:
             n, count = pairs // count, pairs // n
         name = self._filter_name(n, count)
         return side, _planning.prepare_filter(
-            name, self.metric, side.rows, side.order, side.edges, self.single, self.threads
+            name, self.metric, side.for_kernels(), side.edges, self.single, self.threads
         )
 
     def _filter_name(self, queries: int, rows: int) -> FilterName:
         return _planning.choose_filter(
-            self.metric, queries, rows, self.data.shape[1], self.results.k, self.farthest
+            self.metric, self.data, queries, rows, self.results.k, self.farthest
         )
 
     def _nearby_first(self, queries: _Side, side: _Side, boxes: engine.Boxes) -> Array | None:
@@ -134,31 +106,23 @@ class Passes:
             return None
         tree = boxes.tree
         if not (self.among_themselves and len(queries) == len(side) == len(self.data)):
-            rows = engine.Rows(queries.rows)
+            rows = kernel_rows(queries.rows)
             unit_rows = self.metric.unit_rows
             tree = engine.Tree(rows, unit_rows, self.single, None, _QUERY_LEAF_ROWS, self.threads)
         return tree.positions.astype(np.int64)
 
-    def _run(self, queries: _Side, side: _Side, skipper: engine.Filter, may_guess: bool) -> bytearray:
+    def _run(
+        self, queries: _Side, side: _Side, skipper: engine.Filter, may_guess: bool
+    ) -> bytearray:
         """One pass. Returns the outcome for each query, in the order that it leaves them in."""
         groups = None
         if self.selection.query_labels is not None:
             groups = _pair_groups(queries, self.selection.query_labels[queries.first_id :], side)
-        work = len(queries) * len(side) * self.data.shape[1] // (1 if groups is None else len(groups) + 1)
-        form = tile_form(
-            self.metric,
-            queries.rows,
-            side.rows,
-            side.order,
-            self.single,
-            work if isinstance(skipper, engine.FloatTiles) else 0,
-        )
-        measure = engine.Measure(
-            self.metric.formula,
-            engine.Rows(queries.rows, queries.order, queries.first_id),
-            engine.Rows(side.rows, side.order, side.first_id),
-            self.single,
-            *form,
+        work = 0
+        if isinstance(skipper, engine.FloatTiles):
+            work = len(queries) * len(side) * row_entries(side.rows)
+        measure = make_measure(
+            self.metric, queries.for_kernels(), side.for_kernels(), self.single, work
         )
         outcomes = bytearray(len(queries))
         search = engine.Search(

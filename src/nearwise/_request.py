@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._inputs.dense import check_finite, kernel_ready
+from nearwise._inputs import Rows, check_finite, kernel_ready, kernel_rows, row_entries
 from nearwise._inputs.selection import EVERYTHING, read_selection
 from nearwise._kernels import engine
 from nearwise._machine import fits_in_memory, require_memory
 from nearwise._metrics import Metric
 from nearwise._options import Progress, choose_threads, choose_types, positive_integer
-from nearwise._passes import Passes, Segment
+from nearwise._passes import Passes
 from nearwise._results import PADDING, Matches, Neighbors
+from nearwise._sampling import make_measure
+from nearwise._segments import Segment
 from nearwise._types import Array, DType, ProgressOption
 
 _ROW_WORK = 8  # reading or preparing a data row costs about as much as this many queries
@@ -28,8 +30,8 @@ class Request:
     def __init__(
         self,
         metric: Metric,
-        queries: Array | None,
-        data: Array,
+        queries: Rows | None,
+        data: Rows,
         segments: Iterable[Segment],
         allow: Any,
         by: Any,
@@ -46,7 +48,9 @@ class Request:
             read_selection(allow, by, n, m, queries is None) if self.selective else EVERYTHING
         )
         self.single, self.result_type = choose_types(self.queries, data, dtype)
-        self.threads = choose_threads(threads, (n + _ROW_WORK) * m * (data.shape[1] + _ROW_WORK))
+        self.threads = choose_threads(
+            threads, (n + _ROW_WORK) * m * (row_entries(data) + _ROW_WORK)
+        )
         self.key_type = np.dtype(np.float32 if self.single else np.float64)
 
     def nearest(self, k: int, farthest: bool) -> Neighbors:
@@ -148,14 +152,14 @@ class Request:
 
     def _forecast_matches(self, radius: float) -> float:
         """A count that the matches almost surely exceed, from a random sample of pairs."""
-        size = min(_FORECAST_PAIRS, max(64, (1 << 21) // self.data.shape[1]))
+        size = min(_FORECAST_PAIRS, max(64, (1 << 21) // (row_entries(self.data) + 1)))
         random = np.random.default_rng(0)
         i, j = random.integers(self.n, size=size), random.integers(self.m, size=size)
         admitted = self.selection.admits(i, j)
         sides = (self.queries[i[admitted]], self.data[j[admitted]])
-        x, y = (engine.Rows(kernel_ready(rows)) for rows in sides)
+        x, y = (kernel_rows(kernel_ready(rows)) for rows in sides)
         distances = np.empty(x.count)
-        measure = engine.Measure(self.metric.formula, x, y, self.single)
+        measure = make_measure(self.metric, x, y, self.single)
         try:
             engine.fill_matrix(measure, engine.PAIRED, distances, 1, None)
         except engine.NotFinite:

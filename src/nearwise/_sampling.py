@@ -15,12 +15,12 @@ _TOLERABLE_RISK = 0.02  # the share of pairs that may need recomputing
 _PARALLEL = 128  # epsilons of cosine distance under which tiles of products recompute
 
 
-def sample_rows(metric: Metric, rows: Array, order: Array | None, single: bool) -> Array:
-    """Evenly spread rows, as the metric transforms them."""
-    count = len(rows if order is None else order)
-    size = min(count, _SAMPLE_ROWS, max(8, _SAMPLE_VALUES // rows.shape[1]))
-    picks = np.arange(size) * count // size
-    sample = rows[picks if order is None else order[picks]].astype("f" if single else "d", "C")
+def sample_rows(metric: Metric, rows: engine.Rows, single: bool) -> Array:
+    """Evenly spread dense rows, as the metric transforms them."""
+    size = min(rows.count, _SAMPLE_ROWS, max(8, _SAMPLE_VALUES // rows.columns))
+    picks = np.arange(size) * rows.count // size
+    picks = picks if rows.row_numbers is None else rows.row_numbers[picks]
+    sample = rows.array[picks].astype("f" if single else "d", "C")
     if metric.unit_rows:
         engine.unit_rows(sample)
     return sample
@@ -59,7 +59,7 @@ def _product_form(metric: Metric, x: Array, y: Array) -> tuple[bool, engine.Rows
     """Whether few sample pairs cancel as products, and the centre that helps them not to."""
     single = x.dtype == np.float32
     squares = np.empty((len(x), len(y)), x.dtype)
-    measure = engine.Measure(BY_NAME["sqeuclidean"].formula, engine.Rows(x), engine.Rows(y), single)
+    measure = make_measure(BY_NAME["sqeuclidean"], engine.Rows(x), engine.Rows(y), single)
     engine.fill_matrix(measure, engine.RECTANGLE, squares, 1, None)
     if metric.unit_rows:
         at_risk = squares < 2 * _PARALLEL * np.finfo(x.dtype).eps
@@ -71,17 +71,20 @@ def _product_form(metric: Metric, x: Array, y: Array) -> tuple[bool, engine.Rows
     return bool(safe.mean() > 1 - _TOLERABLE_RISK), engine.Rows(centre[np.newaxis])
 
 
-def tile_form(
-    metric: Metric, x: Array, y: Array, order: Array | None, single: bool, work: int
-) -> tuple[bool, engine.Rows | None]:
-    """`Measure`'s by_products and centre, for queries `x` and the rows `order` of `y`.
+def make_measure(
+    metric: Metric, queries: engine.Rows, data: engine.Rows, single: bool, tile_work: int = 0
+) -> engine.Measure:
+    """`tile_work` is the number of column steps that will be taken in tiles.
 
     Products take one instruction a column where differences take two, but close pairs cancel and
     must be recomputed one by one.
     """
-    if work < _WORTH_SAMPLING or not (
-        metric.unit_rows or (metric.step == "square" and x.shape[1] >= _PRODUCT_COLUMNS)
+    if data.entries is not None:
+        return engine.SparseMeasure(metric.formula, queries, data, single)
+    form: tuple[bool, engine.Rows | None] = metric.unit_rows, None
+    if tile_work >= _WORTH_SAMPLING and (
+        metric.unit_rows or (metric.step == "square" and data.columns >= _PRODUCT_COLUMNS)
     ):
-        return metric.unit_rows, None
-    queries, data = sample_rows(metric, x, None, single), sample_rows(metric, y, order, single)
-    return _product_form(metric, queries[::2], data[len(data) > 1 :: 2])
+        x, y = sample_rows(metric, queries, single), sample_rows(metric, data, single)
+        form = _product_form(metric, x[::2], y[len(y) > 1 :: 2])
+    return engine.DenseMeasure(metric.formula, queries, data, single, *form)

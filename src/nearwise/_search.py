@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from nearwise._inputs.dense import column_names, match_columns, read_dense
+from nearwise._inputs import read, read_two
 from nearwise._metrics import Metric, find_metric
-from nearwise._passes import cut_into_segments
 from nearwise._request import Request
 from nearwise._results import Matches, Neighbors
+from nearwise._segments import cut_into_segments
 from nearwise._types import Data, DType, ProgressOption
 
 
@@ -80,8 +80,7 @@ def within(
 
 def _request(metric: Metric, queries: Data, data: Data, *options: Any) -> Request:
     if data is None:
-        x, y = None, read_dense(queries, "queries")
+        x, y = None, read(queries, "queries", metric)
     else:
-        x, y = read_dense(queries, "queries", one_row=True), read_dense(data, "data")
-        x = match_columns(x, column_names(queries), y, column_names(data), ("queries", "data"))
+        x, y = read_two(queries, data, ("queries", "data"), metric, one_row=True)
     return Request(metric, x, y, cut_into_segments(y), *options)

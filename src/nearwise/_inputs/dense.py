@@ -1,8 +1,9 @@
 """Reads arrays, lists, frames and tensors as 2-D arrays of real numbers."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -40,21 +41,11 @@ def read_dense(data: Data, name: str, *, one_row: bool = False) -> Array:
         raise ValueError(f"{_cell(name, row, column, None)} is masked; fill it or drop the row")
     if array.dtype.kind == "O":
         return _from_objects(array, name, column_names(data))
-    if array.dtype.kind not in "fiub":
-        raise TypeError(f"{name} has dtype {array.dtype}; {_remedy(array.dtype.kind)}")
-    if array.dtype.kind in "iu" and array.itemsize == 8:
-        _check_integers(array, name)
-    elif array.dtype.kind == "f" and not isinstance(data, np.ndarray):
+    check_kind(array.dtype, name)
+    check_integers(array, lambda row, column: _cell(name, row, column, None))
+    if array.dtype.kind == "f" and not isinstance(data, np.ndarray):
         _check_conversion(data, array, name)
     return array.view(np.uint8) if array.dtype.kind == "b" else array
-
-
-def read_two(x: Data, y: Data, names: tuple[str, str]) -> tuple[Array, Array]:
-    first = read_dense(x, names[0])
-    second = read_dense(y, names[1])
-    if first is x and second is y and first.shape[1] == second.shape[1]:
-        return first, second
-    return first, match_columns(second, column_names(y), first, column_names(x), names[::-1])
 
 
 def column_names(data: Data) -> Columns:
@@ -68,26 +59,19 @@ def column_names(data: Data) -> Columns:
     return None
 
 
-def match_columns(
-    rows: Array, columns: Columns, model: Array, model_columns: Columns, names: tuple[str, str]
-) -> Array:
-    """`rows` with its columns in the order of `model`'s: by name if they share any."""
-    if columns and model_columns and columns != model_columns and {*columns} & {*model_columns}:
-        if odd := {*columns} ^ {*model_columns}:
-            raise ValueError(
-                f"{names[0]} and {names[1]} must have the same columns, but only one has "
-                f"{sorted(odd, key=str)}. Select the same ones, or pass arrays to go by position."
-            )
-        places = {column: place for place, column in enumerate(columns)}
-        if len(places) < max(len(columns), len(model_columns)):
-            raise ValueError(f"{names[0]} and {names[1]} repeat a column name; make them unique")
-        return np.take(rows, [places[column] for column in model_columns], axis=1)
-    if rows.shape[1] != model.shape[1]:
+def column_order(columns: Columns, model: Columns, names: tuple[str, str]) -> list[int] | None:
+    """How to reorder `columns` to get `model`, if the two differ but share any name."""
+    if not (columns and model and columns != model and {*columns} & {*model}):
+        return None
+    if odd := {*columns} ^ {*model}:
         raise ValueError(
-            f"{names[0]} has {rows.shape[1]} columns but {names[1]} has {model.shape[1]}; "
-            "they must have the same number"
+            f"{names[0]} and {names[1]} must have the same columns, but only one has "
+            f"{sorted(odd, key=str)}. Select the same ones, or pass arrays to go by position."
         )
-    return rows
+    places = {column: place for place, column in enumerate(columns)}
+    if len(places) < max(len(columns), len(model)):
+        raise ValueError(f"{names[0]} and {names[1]} repeat a column name; make them unique")
+    return [places[column] for column in model]
 
 
 def kernel_type(array: Array) -> np.dtype[Any]:
@@ -129,12 +113,20 @@ def check_finite(array: Array, name: str, chosen: Array | None = None) -> None:
             finite[~chosen[rows]] = True
         if not finite.all():
             row, column = np.argwhere(~finite)[0]
-            value = array[rows][row, column]
-            raise ValueError(
-                f"{_cell(name, rows.start + row, column, None)} is "
-                f"{'NaN' if np.isnan(value) else f'infinite ({value!s})'}; "
-                "distances need finite values, so drop the row or fill the value"
-            ) from None
+            raise not_finite(array[rows][row, column], name, rows.start + row, column) from None
+
+
+def not_finite(value: Any, name: str, row: int, column: int) -> ValueError:
+    return ValueError(
+        f"{_cell(name, row, column, None)} is "
+        f"{'NaN' if np.isnan(value) else f'infinite ({value!s})'}; "
+        "distances need finite values, so drop the row or fill the value"
+    )
+
+
+def check_kind(dtype: np.dtype[Any], name: str) -> None:
+    if dtype.kind not in "fiub":
+        raise TypeError(f"{name} has dtype {dtype}; {_remedy(dtype.kind)}")
 
 
 def _slices(array: Array, values: int = _SLICE_VALUES) -> Iterator[slice]:
@@ -155,8 +147,6 @@ def _remedy(kind: str) -> str:
 
 
 def _as_array(data: Data, name: str) -> Array:
-    if hasattr(data, "tocsr"):
-        raise TypeError(f"{name} is sparse, which is not supported; pass {name}.toarray()")
     if hasattr(data, "detach"):  # a tensor: NumPy takes neither gradients nor bfloat16
         data = data.detach()
         data = data.float() if str(data.dtype).endswith("bfloat16") else data
@@ -175,17 +165,17 @@ def _inexact(value: int, place: str) -> ValueError:
     )
 
 
-def _check_integers(array: Array, name: str, first_column: int = 0) -> None:
-    for rows in _slices(array):
+def check_integers(array: Array, describe: Callable[[int, int], str]) -> None:
+    """Refuse integers that float64 would round. `describe` words a row and column."""
+    for rows in _slices(array) if array.dtype.kind in "iu" and array.itemsize == 8 else ():
         part = array[rows]
-        if -_EXACT_INTEGERS <= int(part.min()) and int(part.max()) <= _EXACT_INTEGERS:
+        if int(part.min()) >= -_EXACT_INTEGERS and int(part.max()) <= _EXACT_INTEGERS:
             continue
         with np.errstate(invalid="ignore"):
             rounded = part.astype(np.float64)
             changed = (rounded.astype(part.dtype) != part) | (rounded >= np.iinfo(part.dtype).max)
         for row, column in np.argwhere(changed)[:1]:
-            place = _cell(name, rows.start + row, first_column + column, None)
-            raise _inexact(part[row, column], place)
+            raise _inexact(part[row, column], describe(rows.start + row, column))
 
 
 def _check_conversion(data: Data, array: Array, name: str) -> None:
@@ -201,13 +191,16 @@ def _check_conversion(data: Data, array: Array, name: str) -> None:
         column = np.asarray(data[columns[place]]).reshape(len(array), -1)
         if column.dtype.kind in "mM":
             raise TypeError(f"{name} column {columns[place]!r} holds times; {_remedy('M')}")
-        if column.dtype.kind in "iu":
-            _check_integers(column, name, int(place))
+        check_integers(column, partial(_in_column, name, int(place)))
+
+
+def _in_column(name: str, column: int, row: int, _: int) -> str:
+    return _cell(name, row, column, None)
 
 
 def _from_objects(array: Array, name: str, columns: Columns) -> Array:
     def is_number(kind: type) -> bool:
-        return issubclass(kind, Real | Decimal | np.bool_) and kind is not np.timedelta64
+        return kind is not np.timedelta64 and issubclass(kind, Real | Decimal | np.bool_)
 
     if not all(map(is_number, set(map(type, array.flat)))):
         (row, column), value = next(c for c in np.ndenumerate(array) if not is_number(type(c[1])))

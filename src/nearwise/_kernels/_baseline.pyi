@@ -13,15 +13,33 @@ UNFILTERED: int
 
 class NotFinite(ValueError): ...
 
+class Entries:
+    def __init__(self, columns: Array, values: Array) -> None: ...
+    def are_tidy(self, starts: Array) -> bool: ...
+    def fill_sizes(self, formula: Formula, spans: Array) -> None: ...
+
 class Rows:
     count: int
     columns: int
-    def __init__(self, array: Array, order: Array | None = None, first_id: int = 0) -> None: ...
+    array: Array
+    row_numbers: Array | None
+    entries: Entries | None
+    def __init__(
+        self,
+        array: Array,
+        order: Array | None = None,
+        first_id: int = 0,
+        entries: Entries | None = None,
+        row_entries: int = 0,
+    ) -> None: ...
 
 class Formula:
-    def __init__(self, step: str, root: bool, unit_rows: bool) -> None: ...
+    def __init__(self, step: str, root: bool, unit_rows: bool, ratio: int | None) -> None: ...
 
 class Measure:
+    def __init__(self, formula: Formula, queries: Rows, data: Rows, single: bool) -> None: ...
+
+class DenseMeasure(Measure):
     def __init__(
         self,
         formula: Formula,
@@ -31,6 +49,8 @@ class Measure:
         by_products: bool = False,
         centre: Rows | None = None,
     ) -> None: ...
+
+class SparseMeasure(Measure): ...
 
 class Results:
     k: int
@@ -66,6 +86,12 @@ class Tree:
 class Boxes(Filter):
     tree: Tree
     def __init__(self, tree: Tree) -> None: ...
+
+class Postings:
+    def __init__(self, measure: Measure, edges: Array | None, threads: int) -> None: ...
+
+class SparseFilter(Filter):
+    def __init__(self, postings: Postings) -> None: ...
 
 class Search:
     def __init__(

@@ -23,16 +23,13 @@ cdef class Boxes(Filter):
     def __init__(self, Tree tree):
         self.tree = tree
 
-    cdef Py_ssize_t most_queries(self, Search search, Py_ssize_t threads) noexcept:
-        return 512
-
     cdef bint splits_data(self) noexcept:
         return False
 
     cdef Searcher searcher(self, Search search, Py_ssize_t slots):
         cdef BoxSearcher searcher = BoxSearcher.__new__(BoxSearcher)
         searcher.tree = self.tree
-        searcher.pairs = Pairs.create(search.measure, searcher)
+        searcher.pairs = search.measure.pairs(searcher)
         searcher.row = searcher.allocate(2 * self.tree.columns * sizeof(double))
         return searcher
 
@@ -177,6 +174,5 @@ cdef inline bint refine_place(BoxSearcher searcher, Py_ssize_t place, real* row)
         return searcher.refine(slot, position)
     for f in range(searcher.tree.columns):
         row[f] = (<const real*>searcher.tree.values)[f * searcher.tree.stride + place]
-    return searcher.offer(
-        slot, position, distance_to_row(searcher.pairs, searcher.collector.start + slot, row)
-    )
+    cdef double key = distance_to_row(<DensePairs>searcher.pairs, searcher.collector.start + slot, row)
+    return searcher.offer(slot, position, key)

@@ -11,14 +11,6 @@ from nearwise._kernels.simd cimport CPU_HAS_AVX2, stop_thread_pool
 
 cdef double WAVE_SECONDS = 0.05  # signals and progress are handled between waves
 
-cdef enum:
-    TASKS_PER_THREAD = 4  # so that a slow core does not hold up the others
-
-cdef enum Fault:
-    NO_FAULT
-    NOT_FINITE
-    OUT_OF_MEMORY
-
 
 class NotFinite(ValueError):
     """A kernel met NaN or infinity. The caller finds the row and words the error."""
@@ -51,14 +43,14 @@ cdef class Schedule:
     cdef int add(self, Task whole, Py_ssize_t queries, Py_ssize_t rows) except -1:
         """Cut `whole` into tasks of at most so many queries and data rows."""
         cdef Task task = whole
-        while task.i0 < whole.i1:
-            task.i1 = min(task.i0 + queries, whole.i1)
-            task.j0 = whole.j0
-            while task.j0 < whole.j1:
-                task.j1 = min(task.j0 + rows, whole.j1)
+        while task.j0 < whole.j1:  # outermost, so that threads seldom fault in the same page
+            task.j1 = min(task.j0 + rows, whole.j1)
+            task.i0 = whole.i0
+            while task.i0 < whole.i1:
+                task.i1 = min(task.i0 + queries, whole.i1)
                 self.tasks.push_back(task)
-                task.j0 = task.j1
-            task.i0 = task.i1
+                task.i0 = task.i1
+            task.j0 = task.j1
         return 0
 
     cdef int add_range(self, Py_ssize_t count, Py_ssize_t size) except -1:

@@ -16,6 +16,8 @@ cpdef enum:  # layouts
     PAIRED
 
 cdef enum:
+    DATA_BLOCK_ROWS = 4096
+    TASKS_PER_THREAD = 12  # so that a slow core does not hold up the others
     MIRROR_QUERIES = 48  # a mirrored strip then writes whole cache lines
     MIRROR_BLOCK_ROWS = 512
     MIRROR_ROW_BYTES = 256  # on shorter rows, computing an entry twice beats transposing it
@@ -85,7 +87,7 @@ cdef class MatrixWorker(Worker):
         cdef Py_ssize_t last = min(task.i1, stop) if self.upper else task.i1
         while i < last and self.fault == NO_FAULT:
             count = min(self.strip_queries, last - i)
-            if self.tiles.measure.precision.single:
+            if self.tiles.pairs.measure.precision.single:
                 write_strip(self, i, count, start, stop, <float*>self.strip)
             else:
                 write_strip(self, i, count, start, stop, <double*>self.strip)
@@ -101,7 +103,7 @@ cdef void write_strip(
     real* strip
 ) noexcept nogil:
     cdef Py_ssize_t row_step = worker.out.row_step, step = worker.out.step
-    cdef Py_ssize_t stride = worker.strip_stride, n = worker.tiles.measure.data.count, q = 0, i, j
+    cdef Py_ssize_t stride = worker.strip_stride, n = worker.tiles.pairs.measure.data.count, q = 0, i, j
     cdef Py_ssize_t first = max(i0, start) if worker.upper else start
     cdef char* base = worker.out.base
     if worker.strip == NULL:
@@ -111,7 +113,7 @@ cdef void write_strip(
             i0 + q, min(count - q, <Py_ssize_t>TILE_QUERIES), first, strip + q * stride, stride
         )
         q += TILE_QUERIES
-    if worker.layout == SQUARE_OF_SELF and not worker.tiles.measure.formula.signed_values:
+    if worker.layout == SQUARE_OF_SELF and not worker.tiles.pairs.measure.formula.signed_values:
         for i in range(max(i0, start), min(i0 + count, stop)):
             strip[(i - i0) * stride + i - start] = 0  # even for a zero row under cosine
     if worker.strip == NULL:
@@ -156,7 +158,7 @@ cdef int fill_paired(Measure measure, Output out, Py_ssize_t threads, progress) 
     schedule.add_range(measure.data.count, ceil_div(PAIRED_VALUES, measure.columns))
     for _ in range(schedule.crew(threads)):
         worker = PairedWorker.__new__(PairedWorker)
-        worker.pairs = Pairs.create(measure, worker)
+        worker.pairs = measure.pairs(worker)
         worker.out = out
         workers.append(worker)
     return schedule.run(workers, progress)
@@ -174,14 +176,14 @@ cpdef fill_matrix(Measure measure, int layout, array, Py_ssize_t threads, progre
     cdef bint upper = mirror or layout == CONDENSED
     cdef bint in_place = not upper and out.step == out.view.itemsize == size
     cdef bint by_pairs = too_thin(n, m, measure.columns)
-    cdef Py_ssize_t block_rows = data_block_rows(
-        measure, <Py_ssize_t>MIRROR_BLOCK_ROWS if mirror else <Py_ssize_t>DATA_BLOCK_ROWS
+    cdef Py_ssize_t block_rows = measure.data_block_rows(
+        <Py_ssize_t>MIRROR_BLOCK_ROWS if mirror else <Py_ssize_t>DATA_BLOCK_ROWS
     )
 
     # Each task packs the data rows that it meets, so tasks are tall before they are many.
-    cdef Py_ssize_t wanted = 1 if threads == 1 else threads * TASKS_PER_THREAD * 4
-    cdef Py_ssize_t queries = max(ceil_div(n, wanted), 2 * measure.columns + 64)
-    queries = even_share(n, min(queries, query_block_rows(measure, threads)), TILE_QUERIES)
+    cdef Py_ssize_t wanted = 1 if threads == 1 else threads * TASKS_PER_THREAD
+    cdef Py_ssize_t queries = max(ceil_div(n, wanted), 3 * measure.columns + 128)
+    queries = even_share(n, min(queries, measure.query_block_rows(threads)), TILE_QUERIES)
     cdef Py_ssize_t parts = ceil_div(wanted, ceil_div(n, queries))
     cdef Schedule schedule = Schedule.__new__(Schedule)
     schedule.add(Task(0, n, 0, m, 0), queries, round_up(ceil_div(m, parts), PANEL_BYTES // size))
@@ -190,9 +192,7 @@ cpdef fill_matrix(Measure measure, int layout, array, Py_ssize_t threads, progre
     cdef list workers = []
     for _ in range(schedule.crew(threads)):
         worker = MatrixWorker.__new__(MatrixWorker)
-        worker.tiles = Tiles.create(
-            Pairs.create(measure, worker), 0 if by_pairs else queries, 0 if by_pairs else block_rows
-        )
+        worker.tiles = measure.tiles(worker, 0 if by_pairs else queries, 0 if by_pairs else block_rows)
         worker.out = out
         worker.layout = layout
         worker.by_pairs = by_pairs
@@ -221,14 +221,14 @@ def small_matrix(Formula formula, int layout, x, y):
     cdef Rows queries = Rows.__new__(Rows, x), data = queries if y is x else Rows.__new__(Rows, y)
     cdef Py_ssize_t n = queries.count, m = data.count
     if not (
-        n > 1 and m > 0 and queries.columns == data.columns > 0
+        n > 1 and m > 0 and not formula.is_ratio and queries.columns == data.columns > 0
         and <double>n * m * (data.columns + 8) < SMALL_WORK
         and queries.is_readable() and data.is_readable()
     ):
         return None
     out = empty(n * (n - 1) // 2, dtype) if layout == CONDENSED else empty((n, m), dtype)
-    cdef Measure measure = Measure.__new__(
-        Measure, formula, queries, data, dtype is SINGLE, formula.unit_rows
+    cdef Measure measure = DenseMeasure.__new__(
+        DenseMeasure, formula, queries, data, dtype is SINGLE, formula.unit_rows
     )
     try:
         fill_matrix(measure, layout, out, 1, None)

@@ -1,6 +1,6 @@
-# The distance of one pair. Every search result and every recomputed matrix entry comes from here.
+# The distance of one pair of dense rows, accurate at any magnitude.
 cimport cython
-from libc.math cimport INFINITY, NAN, frexp, isfinite, ldexp, sqrt
+from libc.math cimport INFINITY, NAN, frexp, isfinite, isnan, ldexp, sqrt
 from libc.string cimport memset
 
 from nearwise._kernels.simd cimport (
@@ -156,26 +156,50 @@ cdef double cosine(
     return fold(<Square*>NULL, spare, spare + d, d) / 2
 
 
+cdef inline double dense_distance(
+    Formula formula, const real* x, double xx, const real* y, Py_ssize_t d, real* spare
+) noexcept nogil:
+    """NaN only if a row is not finite. Cosine needs `xx` = x.x; `spare` has room for two rows."""
+    cdef StepName name = formula.step
+    cdef double total, safe_sum = FLOAT32.safe_sum if sizeof(real) == 4 else FLOAT64.safe_sum
+    if name == SQUARE:
+        total = fold(<Square*>NULL, x, y, d)
+        if safe_sum <= total < INFINITY:
+            return sqrt(total) if formula.root else total
+    elif name == ABSOLUTE:
+        total = fold(<Absolute*>NULL, x, y, d)
+    elif name == LARGEST:
+        total = fold(<Largest*>NULL, x, y, d)
+        if not isfinite(dot(x, y, d)):  # a maximum swallows NaN; a sum shows it
+            return total if all_finite(x, d) and all_finite(y, d) else NAN
+    elif formula.unit_rows:
+        return cosine(x, xx, y, d, spare)
+    else:
+        total = 0.0 - dot(x, y, d)
+
+    if not (isfinite(total) or (all_finite(x, d) and all_finite(y, d))):
+        return NAN
+    if name == SQUARE:
+        return rescaled_squares(x, y, d, formula.root, spare)
+    if name == PRODUCT and not isfinite(total):
+        return 0.0 - rescaled_dot(x, y, d, spare)
+    return total
+
+
 @cython.final
 @cython.internal
-cdef class Pairs(Owner):
-    """One worker's access to exact distances."""
-    cdef Measure measure
-    cdef Formula formula
+cdef class DensePairs(Pairs):
     cdef Py_ssize_t columns
-    cdef Fault* fault
     cdef void* buffers  # four rows: the converted query and data row, and two spare
     cdef Py_ssize_t query  # the position that the next two fields describe
     cdef const void* query_row
     cdef double query_squares
 
     @staticmethod
-    cdef Pairs create(Measure measure, Worker worker):
-        cdef Pairs self = Pairs.__new__(Pairs)
-        self.measure = measure
-        self.formula = measure.formula
+    cdef DensePairs create(Measure measure, Worker worker):
+        cdef DensePairs self = DensePairs.__new__(DensePairs)
+        self.serve(measure, worker)
         self.columns = measure.columns
-        self.fault = &worker.fault
         self.buffers = self.allocate(4 * measure.columns * measure.precision.size)
         self.query = -1
         return self
@@ -191,11 +215,9 @@ cdef class Pairs(Owner):
         )
 
 
-cdef inline real distance_to_row(Pairs pairs, Py_ssize_t query, const real* y) noexcept nogil:
-    """Rounded to the measure's precision, since ties are judged on what the user sees."""
+cdef inline real distance_to_row(DensePairs pairs, Py_ssize_t query, const real* y) noexcept nogil:
     cdef Py_ssize_t d = pairs.columns
     cdef real* buffers = <real*>pairs.buffers
-    cdef StepName name = pairs.formula.step
     cdef const real* x = <const real*>pairs.query_row
     if query != pairs.query:
         x = read_row(pairs.measure.queries, query, buffers)
@@ -203,38 +225,12 @@ cdef inline real distance_to_row(Pairs pairs, Py_ssize_t query, const real* y) n
         pairs.query_row = x
         if pairs.formula.unit_rows:
             pairs.query_squares = dot(x, x, d)
-    cdef real* spare = buffers + 2 * d
-    cdef double total
-
-    if name == SQUARE:
-        total = fold(<Square*>NULL, x, y, d)
-        if pairs.measure.precision.safe_sum <= total < INFINITY:
-            return sqrt(total) if pairs.formula.root else total
-    elif name == ABSOLUTE:
-        total = fold(<Absolute*>NULL, x, y, d)
-    elif name == LARGEST:
-        total = fold(<Largest*>NULL, x, y, d)
-        if not isfinite(dot(x, y, d)):  # a maximum swallows NaN; a sum shows it
-            return total if check_finite(pairs, x, y) else NAN
-    elif pairs.formula.unit_rows:
-        total = cosine(x, pairs.query_squares, y, d, spare)
-    else:
-        total = 0.0 - dot(x, y, d)
-
-    if not isfinite(total) and not check_finite(pairs, x, y):
-        return NAN
-    if name == SQUARE:
-        return rescaled_squares(x, y, d, pairs.formula.root, spare)
-    if name == PRODUCT and not isfinite(total):
-        return 0.0 - rescaled_dot(x, y, d, spare)
-    return total
-
-
-cdef bint check_finite(Pairs pairs, const real* x, const real* y) noexcept nogil:
-    if all_finite(x, pairs.columns) and all_finite(y, pairs.columns):
-        return True
-    pairs.fault[0] = NOT_FINITE
-    return False
+    cdef double distance = dense_distance(
+        pairs.formula, x, pairs.query_squares, y, d, buffers + 2 * d
+    )
+    if isnan(distance):
+        pairs.fault[0] = NOT_FINITE
+    return <real>distance
 
 
 def unit_rows(real[:, ::1] rows):

@@ -45,6 +45,9 @@ inline words add_halves(words a, words b) {
 }
 inline words interleave(words even, words odd) { return even | as_words(as<uint64_t>(odd) << 32); }
 inline words broadcast_long(int64_t bytes) { return as_words(xsimd::batch<int64_t>(bytes)); }
+inline xsimd::batch<float> where_any(words bits, xsimd::batch<float> values) {
+    return as<float>(xsimd::bitwise_andnot(as_words(values), xsimd::bitwise_cast(bits == words(0))));
+}
 
 #ifdef _MSC_VER
 inline int lowest_bit(uint64_t mask) { unsigned long i; _BitScanForward64(&i, mask); return i; }
@@ -52,7 +55,7 @@ inline void prefetch(const void*) {}
 #else
 inline int lowest_bit(uint64_t mask) { return __builtin_ctzll(mask); }
 inline void prefetch(const void* address) {
-    __builtin_prefetch(address, 0, 2);
+    __builtin_prefetch(address, 0, 3);
     asm volatile("");  // or gcc finds a function of prefetches pure, and drops its calls
 }
 #endif

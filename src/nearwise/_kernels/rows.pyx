@@ -32,6 +32,7 @@ cdef class Rows:
 
     Kernels count in positions: position p is row `order[p]`, or row p without an order.
     Results name a row by its id, which is its row number plus `first_id`.
+    Sparse rows are spans of their `entries`, about `row_entries` long.
     """
     # A bare buffer, as a memoryview would cost a tiny call a fifth of its time.
     cdef Py_buffer view
@@ -39,10 +40,12 @@ cdef class Rows:
     cdef Py_ssize_t stride
     cdef char kind  # the buffer protocol's type code
     cdef const int64_t* order
-    cdef object order_owner
+    cdef readonly object array, row_numbers, entries
+    cdef Py_ssize_t row_entries
     cdef int64_t first_id
 
-    def __cinit__(self, array, order=None, int64_t first_id=0):
+    def __cinit__(self, array, order=None, int64_t first_id=0, entries=None,
+                  Py_ssize_t row_entries=0):
         cdef const int64_t[::1] rows
         PyObject_GetBuffer(array, &self.view, PyBUF_RECORDS_RO)
         self.count = self.view.shape[0]
@@ -50,8 +53,11 @@ cdef class Rows:
         self.stride = self.view.strides[0]
         self.kind = self.view.format[0] if self.view.format[1] == 0 else self.view.format[1]
         self.first_id = first_id
+        self.array = array
+        self.entries = entries
+        self.row_entries = row_entries
         if order is not None:
-            rows = self.order_owner = order
+            rows = self.row_numbers = order
             self.order = &rows[0]
             self.count = rows.shape[0]
 

@@ -120,7 +120,7 @@ cdef class Screen(Filter):
         cdef ScreenSearcher searcher = ScreenSearcher.__new__(ScreenSearcher)
         cdef Py_ssize_t capacity = shortlist_capacity(search.results.k), slot
         searcher.screen = self
-        searcher.pairs = Pairs.create(search.measure, searcher)
+        searcher.pairs = search.measure.pairs(searcher)
         searcher.coder = Coder.create(self.frame, search.measure.precision.single, searcher)
         searcher.block_rows = self.block_rows
         searcher.k = search.results.k
@@ -512,11 +512,11 @@ cdef inline void add_vectors(
     const int32_t* panel
 ) noexcept nogil:
     cdef words y0 = load_words(panel), y1 = load_words(panel + LANES32)
-    add_query(coding, &totals[0], codes, y0, y1)
+    add_query(coding, totals, codes, y0, y1)
     if Height is Four:
-        add_query(coding, &totals[2], codes + width, y0, y1)
-        add_query(coding, &totals[4], codes + 2 * width, y0, y1)
-        add_query(coding, &totals[6], codes + 3 * width, y0, y1)
+        add_query(coding, totals + 2, codes + width, y0, y1)
+        add_query(coding, totals + 4, codes + 2 * width, y0, y1)
+        add_query(coding, totals + 6, codes + 3 * width, y0, y1)
 
 
 cdef inline void sum_products(

@@ -113,7 +113,7 @@ cdef class Searcher(Worker):
 cdef class Filter:
     """A way to skip rows, with whatever it prepared from the data. Safe to share among threads."""
     cdef Py_ssize_t most_queries(self, Search search, Py_ssize_t threads) noexcept:
-        return QUERY_BLOCK_ROWS
+        return 512
 
     cdef Py_ssize_t fewest_queries(self, Search search) noexcept:
         """With fewer in a task, reading the data would cost more than comparing it."""
@@ -219,16 +219,16 @@ cdef class FloatTiles(Filter):
     """Skips rows by their distance from the tiles. It suits any data and prepares nothing."""
 
     cdef Py_ssize_t most_queries(self, Search search, Py_ssize_t threads) noexcept:
-        return query_block_rows(search.measure, threads)
+        return search.measure.query_block_rows(threads)
 
     cdef Py_ssize_t fewest_queries(self, Search search) noexcept:
         return 512 if search.measure.data.count > 16384 else 48
 
     cdef Searcher searcher(self, Search search, Py_ssize_t slots):
         cdef TileSearcher searcher = TileSearcher.__new__(TileSearcher)
-        cdef Py_ssize_t rows = data_block_rows(search.measure, 1024)
-        searcher.pairs = Pairs.create(search.measure, searcher)
-        searcher.tiles = Tiles.create(searcher.pairs, slots, rows)
+        cdef Py_ssize_t rows = search.measure.data_block_rows(1024)
+        searcher.tiles = search.measure.tiles(searcher, slots, rows)
+        searcher.pairs = searcher.tiles.pairs
         searcher.block_rows = rows
         searcher.strip = searcher.allocate(TILE_QUERIES * rows * search.measure.precision.size)
         return searcher
@@ -242,9 +242,8 @@ cdef class TileSearcher(Searcher):
 
     cdef void begin(self) noexcept nogil:
         cdef Task task = self.task
-        self.tiles.load_queries(
-            task.i0, task.i1, too_thin(task.i1 - task.i0, task.j1 - task.j0, self.data.columns)
-        )
+        cdef bint thin = too_thin(task.i1 - task.i0, task.j1 - task.j0, self.pairs.measure.columns)
+        self.tiles.load_queries(task.i0, task.i1, thin)
 
     cdef void scan(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef Py_ssize_t slot, position
@@ -258,7 +257,7 @@ cdef class TileSearcher(Searcher):
                         self.refine(slot, position)
             return
         self.tiles.load_data(start, stop)
-        if self.tiles.measure.precision.single:
+        if self.pairs.measure.precision.single:
             scan_tiles(self, start, stop - start, <float*>self.strip)
         else:
             scan_tiles(self, start, stop - start, <double*>self.strip)
@@ -296,7 +295,10 @@ cdef inline void scan_values(
                 and sign * values[j] <= reach
                 and searcher.admits(slot, start + j)
                 and not searcher.loses_tie(slot, start + j)
-                and searcher.refine(slot, start + j)
+                and searcher.offer(
+                    slot, start + j,
+                    sign * values[j] if searcher.tiles.exact else searcher.key(slot, start + j)
+                )
             ):
                 reach = <real>searcher.tiles.reach(searcher.limit(slot))
         first += lanes

@@ -18,9 +18,12 @@ cdef extern from "primitives.h" namespace "xsimd" nogil:
         batch operator+(batch)
         batch operator-(batch)
         batch operator*(batch)
+        batch operator/(batch)
+        batch operator&(batch)
         batch operator|(batch)
         batch operator^(batch)
         batch operator<<(int)
+        batch operator>>(int)
         batch_bool[T] operator<(batch)
         batch_bool[T] operator<=(batch)
         void store "store_unaligned"(T*)
@@ -33,6 +36,8 @@ cdef extern from "primitives.h" namespace "xsimd" nogil:
     batch[T] fma[T](batch[T], batch[T], batch[T])  # a * b + c
     batch[T] fnma[T](batch[T], batch[T], batch[T])  # c - a * b
     batch[T] select[T](batch_bool[T], batch[T], batch[T])
+    batch[T] zip_lo[T](batch[T], batch[T])
+    batch[T] zip_hi[T](batch[T], batch[T])
     T reduce_add[T](batch[T])
     T reduce_min[T](batch[T])
     T reduce_max[T](batch[T])
@@ -46,9 +51,11 @@ cdef extern from "primitives.h" namespace "xsimd" nogil:
     enum:
         VECTOR_BYTES "((int)sizeof(xsimd::batch<float>))"
         LANES32 "((int)xsimd::batch<float>::size)"
+        LANES64 "((int)xsimd::batch<double>::size)"
     const bint CPU_HAS_AVX2 "xsimd::available_architectures().fma3_avx2"
 
 ctypedef batch[float] floats
+ctypedef batch[double] doubles
 ctypedef batch[int32_t] words
 
 
@@ -60,6 +67,7 @@ cdef extern from "primitives.h" namespace "nearwise" nogil:
     words sum_halves(words)
     words interleave(words, words)
     words broadcast_long(int64_t)
+    floats where_any(words, floats)  # 0 in the lanes whose word is 0
     int lowest_bit(uint64_t)
     void prefetch(const void*)
     void stop_thread_pool()

@@ -8,11 +8,11 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
 from nearwise._kernels.simd cimport (
-    VECTOR_BYTES, batch, batch_bool, fma, load, real, select, splat, vmin, vsqrt
+    LANES32, VECTOR_BYTES, batch, batch_bool, fma, load, prefetch, real, select, splat, vmin, vsqrt,
+    zip_hi, zip_lo
 )
 
 cdef enum:
-    TILE_QUERIES = 6  # 12 accumulators, 2 data vectors and 2 temporaries fill 16 registers
     TILE_VECTORS = 12
     PANEL_BYTES = 2 * VECTOR_BYTES
     PANEL_FLOATS = PANEL_BYTES // 4
@@ -21,11 +21,10 @@ cdef enum:
     CHUNK32 = 64
     CHUNK64 = 128
     SPAN_CHUNKS = 8
+    WRITE_AHEAD = 6  # panels; with few columns, waiting for output lines is most of the time
     DATA_BLOCK_BYTES = 256 * 1024  # half of a small level-2 cache
-    DATA_BLOCK_ROWS = 4096
     QUERY_BLOCK_BYTES = 4 * 1024 * 1024
     QUERY_BLOCK_ROWS = 1024
-    CREW_BYTES = 24 * 1024 * 1024  # the query blocks of all workers together
 
 
 def cancellation_share(bint single):
@@ -44,31 +43,42 @@ cdef inline void step_query(
     totals[1] = step(tag, totals[1], splat(x), y1)
 
 
+cdef inline void step_column(
+    Step* tag, batch[real]* totals, const real* x, Py_ssize_t stride, const real* column
+) noexcept nogil:
+    cdef batch[real] y0 = load(column), y1 = load(column + VECTOR_BYTES // sizeof(real))
+    # As a loop, gcc unrolls this too late to keep the totals in registers.
+    step_query(tag, totals, x[0], y0, y1)
+    step_query(tag, totals + 2, x[stride], y0, y1)
+    step_query(tag, totals + 4, x[2 * stride], y0, y1)
+    step_query(tag, totals + 6, x[3 * stride], y0, y1)
+    step_query(tag, totals + 8, x[4 * stride], y0, y1)
+    step_query(tag, totals + 10, x[5 * stride], y0, y1)
+
+
 cdef void sum_span(
     Step* tag, const real* x, Py_ssize_t stride, const real* panel, Py_ssize_t d, Py_ssize_t chunk,
     batch[real]* sums
 ) noexcept nogil:
     """sums[2 * q + v] = the totals over `d` columns of query q against the panel's vector v."""
-    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), start = 0, stop, f, v
+    cdef Py_ssize_t width = PANEL_BYTES // sizeof(real), f = 0, stop, v
     cdef batch[real] totals[TILE_VECTORS]
-    cdef batch[real] y0, y1
-    while start < d:
-        stop = min(d, start + chunk)
+    while f < d:
+        stop = min(d, f + chunk)
         for v in range(TILE_VECTORS):
             totals[v] = splat(<real>0)
-        for f in range(start, stop):
-            y0 = load(panel + 2 * lanes * f)
-            y1 = load(panel + 2 * lanes * f + lanes)
-            # As a loop, gcc unrolls this too late to keep the totals in registers.
-            step_query(tag, &totals[0], x[f], y0, y1)
-            step_query(tag, &totals[2], x[stride + f], y0, y1)
-            step_query(tag, &totals[4], x[2 * stride + f], y0, y1)
-            step_query(tag, &totals[6], x[3 * stride + f], y0, y1)
-            step_query(tag, &totals[8], x[4 * stride + f], y0, y1)
-            step_query(tag, &totals[10], x[5 * stride + f], y0, y1)
+        if Step is Product:  # the other steps have no registers to spare for unrolling
+            while f + 4 <= stop:
+                step_column(tag, totals, x + f, stride, panel + f * width)
+                step_column(tag, totals, x + f + 1, stride, panel + (f + 1) * width)
+                step_column(tag, totals, x + f + 2, stride, panel + (f + 2) * width)
+                step_column(tag, totals, x + f + 3, stride, panel + (f + 3) * width)
+                f += 4
+        while f < stop:
+            step_column(tag, totals, x + f, stride, panel + f * width)
+            f += 1
         for v in range(TILE_VECTORS):
-            sums[v] = totals[v] if start == 0 else merge(tag, sums[v], totals[v])
-        start = stop
+            sums[v] = totals[v] if stop <= chunk else merge(tag, sums[v], totals[v])
 
 
 cdef inline void sum_tile(
@@ -101,51 +111,61 @@ cdef struct Finish:
 
 
 cdef struct Block:
-    Py_ssize_t start, count  # positions
     void* values
     void* terms
     Magnitudes sizes  # known only where rows are not transformed
 
 
-cdef Py_ssize_t query_block_rows(Measure measure, Py_ssize_t threads) noexcept:
-    cdef Py_ssize_t budget = min(<Py_ssize_t>QUERY_BLOCK_BYTES, CREW_BYTES // threads)
-    cdef Py_ssize_t rows = budget // (measure.columns * measure.precision.size)
-    return max(<Py_ssize_t>TILE_QUERIES, min(rows, <Py_ssize_t>QUERY_BLOCK_ROWS))
+@cython.final
+cdef class DenseMeasure(Measure):
+    """`by_products` makes tiles use dot products where the formula allows both forms.
 
+    Euclidean tiles then subtract `centre`, one row of the measure's precision.
+    """
+    cdef bint by_products
+    cdef Rows centre
 
-cdef Py_ssize_t data_block_rows(Measure measure, Py_ssize_t most) noexcept:
-    cdef Py_ssize_t width = PANEL_BYTES // measure.precision.size
-    cdef Py_ssize_t rows = DATA_BLOCK_BYTES // (measure.columns * measure.precision.size)
-    return round_up(max(1, min(rows, most, measure.data.count)), width)
+    def __cinit__(self, formula, queries, data, single, bint by_products=False, Rows centre=None):
+        self.by_products = by_products
+        self.centre = centre
 
+    cdef Pairs pairs(self, Worker worker):
+        return DensePairs.create(self, worker)
 
-cdef inline bint too_thin(Py_ssize_t queries, Py_ssize_t rows, Py_ssize_t d) noexcept nogil:
-    """Whether packing would cost more than taking the pairs one by one."""
-    return min(queries, rows) <= (3 if d >= 32 else 1)
+    cdef Tiles tiles(self, Worker worker, Py_ssize_t query_rows, Py_ssize_t data_rows):
+        return DenseTiles.create(self, worker, query_rows, data_rows)
+
+    cdef Py_ssize_t query_block_rows(self, Py_ssize_t threads) noexcept:
+        cdef Py_ssize_t budget = min(<Py_ssize_t>QUERY_BLOCK_BYTES, CREW_BYTES // threads)
+        cdef Py_ssize_t rows = budget // (self.columns * self.precision.size)
+        return max(<Py_ssize_t>TILE_QUERIES, min(rows, <Py_ssize_t>QUERY_BLOCK_ROWS))
+
+    cdef Py_ssize_t data_block_rows(self, Py_ssize_t most) noexcept:
+        cdef Py_ssize_t rows = DATA_BLOCK_BYTES // (self.columns * self.precision.size)
+        return round_up(max(1, min(rows, most, self.data.count)), PANEL_BYTES // self.precision.size)
 
 
 @cython.final
 @cython.internal
-cdef class Tiles(Owner):
-    """One worker's blocks: load queries, load data rows, then fill strips of distances."""
-    cdef Measure measure
-    cdef Pairs pairs
+cdef class DenseTiles(Tiles):
+    cdef DenseMeasure measure
     cdef StepName step
     cdef Py_ssize_t chunk
     cdef Finish finish
     cdef bint expanded  # squared distances as |x|^2 + |y|^2 - 2 x.y, on centred rows
     cdef bint transformed
-    cdef bint by_pairs  # no tiles: every value comes from `pairs`
     cdef Block queries, data
     cdef Py_ssize_t stride  # between loaded queries
     cdef void* staged  # a panel's rows, converted or transformed
 
     @staticmethod
-    cdef Tiles create(Pairs pairs, Py_ssize_t query_rows, Py_ssize_t data_rows):
-        cdef Tiles self = Tiles.__new__(Tiles)
-        cdef Py_ssize_t d = pairs.columns, size = pairs.measure.precision.size
-        self.measure = pairs.measure
-        self.pairs = pairs
+    cdef DenseTiles create(
+        DenseMeasure measure, Worker worker, Py_ssize_t query_rows, Py_ssize_t data_rows
+    ):
+        cdef DenseTiles self = DenseTiles.__new__(DenseTiles)
+        cdef Py_ssize_t d = measure.columns, size = measure.precision.size
+        self.measure = measure
+        self.pairs = DensePairs.create(measure, worker)
         self.choose_form()
         # A stride of a power of two would put a tile's queries in one cache set.
         self.stride = d + (CACHE_LINE // size if d % 256 == 0 else 0)
@@ -180,43 +200,22 @@ cdef class Tiles(Owner):
             self.finish = Finish(-1, -precision.largest, 0, INFINITY, False)
         self.transformed = self.expanded or formula.unit_rows
 
-    cdef void load_queries(self, Py_ssize_t start, Py_ssize_t stop, bint by_pairs) noexcept nogil:
-        self.by_pairs = by_pairs
-        self.queries.start = start
-        self.queries.count = stop - start
-        if by_pairs:
-            pass
-        elif self.measure.precision.single:
+    cdef void prepare_queries(self) noexcept nogil:
+        if self.measure.precision.single:
             copy_queries(self, <float*>self.queries.values)
         else:
             copy_queries(self, <double*>self.queries.values)
 
-    cdef void load_data(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        self.data.start = start
-        self.data.count = stop - start
-        if self.by_pairs:
-            pass
-        elif self.measure.precision.single:
+    cdef void prepare_data(self) noexcept nogil:
+        if self.measure.precision.single:
             pack_panels(self, <float*>self.data.values)
         else:
             pack_panels(self, <double*>self.data.values)
 
-    cdef void fill(
-        self, Py_ssize_t i, Py_ssize_t count, Py_ssize_t wanted, void* out, Py_ssize_t stride
+    cdef void compute(
+        self, Py_ssize_t i, Py_ssize_t count, Py_ssize_t first, void* out, Py_ssize_t stride
     ) noexcept nogil:
-        """Write `count` <= TILE_QUERIES rows, for the queries from position `i`.
-
-        Column 0 is the block's first data row. Positions before `wanted` may be left out.
-        """
-        cdef Py_ssize_t q, j, first = max(0, wanted - self.data.start)
-        cdef bint single = self.measure.precision.single
-        if self.by_pairs:
-            for q in range(count):
-                for j in range(first, self.data.count):
-                    set_real(
-                        out, q * stride + j, self.pairs.distance(i + q, self.data.start + j), single
-                    )
-        elif single:
+        if self.measure.precision.single:
             fill_by_step(self, i, count, first, <float*>out, stride)
         else:
             fill_by_step(self, i, count, first, <double*>out, stride)
@@ -232,11 +231,8 @@ cdef class Tiles(Owner):
             and max(self.queries.sizes.peak, self.data.sizes.peak) <= (1e12 if single else 1e140)
         )
 
-    cdef inline double reach(self, double limit) noexcept nogil:
-        """The largest key that the loaded tiles can give a pair whose exact key is `limit`."""
+    cdef double reach(self, double limit) noexcept nogil:
         cdef double epsilon = self.measure.precision.epsilon, error = 0, chord
-        if self.by_pairs:
-            return limit
         if self.measure.formula.signed_values:  # |x| |y| <= columns * peak * peak
             error = self.queries.sizes.peak * self.data.sizes.peak * self.measure.columns
             error = self.measure.loosen(error) - error if isfinite(error) else INFINITY
@@ -251,7 +247,7 @@ cdef class Tiles(Owner):
 
 
 cdef inline const real* tile_row(
-    Tiles tiles, Rows rows, Py_ssize_t position, real* buffer, real* term
+    DenseTiles tiles, Rows rows, Py_ssize_t position, real* buffer, real* term
 ) noexcept nogil:
     """A row as the tiles take it, and its term of the finish."""
     cdef Py_ssize_t f, d = rows.columns
@@ -277,39 +273,40 @@ cdef inline const real* tile_row(
     return buffer
 
 
-cdef void size_up(Tiles tiles, Block* block, const real* values, Py_ssize_t count) noexcept nogil:
+cdef void size_up(DenseTiles tiles, Block* block, const real* values, Py_ssize_t count) noexcept nogil:
     if not tiles.transformed:
         block.sizes = magnitudes(values, count)
         if isnan(block.sizes.peak):
             tiles.pairs.fault[0] = NOT_FINITE
 
 
-cdef void copy_queries(Tiles tiles, real* values) noexcept nogil:
-    cdef Py_ssize_t q, f, d = tiles.measure.columns, count = tiles.queries.count
+cdef void copy_queries(DenseTiles tiles, real* values) noexcept nogil:
+    cdef Py_ssize_t q, f, d = tiles.measure.columns, count = tiles.i1 - tiles.i0
     cdef real* terms = <real*>tiles.queries.terms
     cdef const real* row
     cdef real* target
     for q in range(count):
         target = values + q * tiles.stride
-        row = tile_row(tiles, tiles.measure.queries, tiles.queries.start + q, target, terms + q)
+        row = tile_row(tiles, tiles.measure.queries, tiles.i0 + q, target, terms + q)
         if row != target:
             memcpy(target, row, d * sizeof(real))
         for f in range(d, tiles.stride):
             target[f] = 0
     memset(values + count * tiles.stride, 0, (TILE_QUERIES - 1) * tiles.stride * sizeof(real))
+    memset(terms + count, 0, (TILE_QUERIES - 1) * sizeof(real))
     size_up(tiles, &tiles.queries, values, count * tiles.stride)
 
 
-cdef void pack_panels(Tiles tiles, real* panels) noexcept nogil:
+cdef void pack_panels(DenseTiles tiles, real* panels) noexcept nogil:
     cdef Py_ssize_t width = PANEL_BYTES // sizeof(real), d = tiles.measure.columns, j, lane
-    cdef Py_ssize_t count = tiles.data.count, padded = round_up(count, width)
+    cdef Py_ssize_t count = tiles.j1 - tiles.j0, padded = round_up(count, width)
     cdef real* terms = <real*>tiles.data.terms
     cdef const real* rows[PANEL_FLOATS]
     for j in range(padded):
         lane = j % width
         if j < count:
             rows[lane] = tile_row(
-                tiles, tiles.measure.data, tiles.data.start + j, <real*>tiles.staged + lane * d,
+                tiles, tiles.measure.data, tiles.j0 + j, <real*>tiles.staged + lane * d,
                 terms + j
             )
         else:  # the last row fills its panel
@@ -321,27 +318,54 @@ cdef void pack_panels(Tiles tiles, real* panels) noexcept nogil:
 
 
 cdef inline void transpose(const real** rows, Py_ssize_t d, real* panel) noexcept nogil:
-    cdef Py_ssize_t width = PANEL_BYTES // sizeof(real), first = 0, lane, f
-    while first + 16 <= d:  # a band at a time, so that the lines being written stay in the cache
-        for lane in range(width):
-            for f in range(16):
-                panel[(first + f) * width + lane] = rows[lane][first + f]
-        first += 16
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), first = 0, lane, f
+    while d >= lanes and first < d:
+        f = min(first, d - lanes)  # the last square may overlap the one before
+        transpose_square(rows, f, panel + 2 * lanes * f)
+        transpose_square(rows + lanes, f, panel + 2 * lanes * f + lanes)
+        first += lanes
     for f in range(first, d):
-        for lane in range(width):
-            panel[f * width + lane] = rows[lane][f]
+        for lane in range(2 * lanes):
+            panel[2 * lanes * f + lane] = rows[lane][f]
+
+
+cdef inline void transpose_square(const real** rows, Py_ssize_t first, real* out) noexcept nogil:
+    """Riffling n vectors log2(n) times transposes them."""
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), v
+    cdef batch[real] square[LANES32]
+    for v in range(lanes):
+        square[v] = load(rows[v] + first)
+    riffle(square)
+    if lanes > 2:
+        riffle(square)
+    if lanes > 4:
+        riffle(square)
+    if lanes > 8:
+        riffle(square)
+    for v in range(lanes):
+        square[v].store(out + 2 * lanes * v)
+
+
+cdef inline void riffle(batch[real]* square) noexcept nogil:
+    cdef Py_ssize_t half = VECTOR_BYTES // sizeof(real) // 2, v
+    cdef batch[real] mixed[LANES32]
+    for v in range(half):
+        mixed[2 * v] = zip_lo(square[v], square[half + v])
+        mixed[2 * v + 1] = zip_hi(square[v], square[half + v])
+    for v in range(2 * half):
+        square[v] = mixed[v]
 
 
 cdef inline void fill_by_step(
-    Tiles tiles, Py_ssize_t i, Py_ssize_t count, Py_ssize_t first, real* out, Py_ssize_t stride
+    DenseTiles tiles, Py_ssize_t i, Py_ssize_t count, Py_ssize_t first, real* out, Py_ssize_t stride
 ) noexcept nogil:
     cdef Py_ssize_t width = PANEL_BYTES // sizeof(real), d = tiles.measure.columns
-    cdef Py_ssize_t j = first - first % width, slot = i - tiles.queries.start, q, used
+    cdef Py_ssize_t j = first - first % width, slot = i - tiles.i0, q, used
     cdef const real* x = <const real*>tiles.queries.values + slot * tiles.stride
     cdef const real* panel
-    cdef bint plain = tiles.is_plain(), at_risk
+    cdef bint plain = tiles.is_plain(), root = tiles.finish.root, at_risk
     cdef batch[real] sums[TILE_VECTORS]
-    while j < tiles.data.count:
+    while j < tiles.j1 - tiles.j0:
         panel = <const real*>tiles.data.values + j * d
         if tiles.step == SQUARE:
             sum_tile(<Square*>NULL, x, tiles.stride, panel, d, tiles.chunk, sums)
@@ -351,21 +375,21 @@ cdef inline void fill_by_step(
             sum_tile(<Largest*>NULL, x, tiles.stride, panel, d, tiles.chunk, sums)
         else:
             sum_tile(<Product*>NULL, x, tiles.stride, panel, d, tiles.chunk, sums)
-        at_risk = not plain and finish_tile(
-            &tiles.finish, <real*>tiles.queries.terms + slot, <real*>tiles.data.terms + j, count,
-            sums
-        )
-        used = min(width, tiles.data.count - j)
-        for q in range(count):
-            store_row(sums + 2 * q, tiles.finish.root, used, out + q * stride + j)
-        if at_risk:
-            for q in range(count):
-                recompute(tiles.pairs, i + q, tiles.data.start + j, used, out + q * stride + j)
+        used = min(width, tiles.j1 - tiles.j0 - j)
+        if plain and count == TILE_QUERIES and used == width:  # the common case, unrolled
+            store_tile(sums, root, TILE_QUERIES, width, out + j, stride)
+        else:
+            at_risk = not plain and finish_tile(
+                &tiles.finish, <real*>tiles.queries.terms + slot, <real*>tiles.data.terms + j, sums
+            )
+            store_tile(sums, root, count, used, out + j, stride)
+            for q in range(count if at_risk else 0):
+                recompute(tiles.pairs, i + q, tiles.j0 + j, used, out + q * stride + j)
         j += width
 
 
 cdef inline bint finish_tile(
-    Finish* finish, real* query_terms, real* data_terms, Py_ssize_t count, batch[real]* sums
+    Finish* finish, real* query_terms, real* data_terms, batch[real]* sums
 ) noexcept nogil:
     """Turn sums into values in place, with NaN for those at risk. Says whether there are any."""
     cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), q, v
@@ -374,7 +398,7 @@ cdef inline bint finish_tile(
     cdef batch[real] terms, value
     cdef batch_bool[real] safe
     cdef uint64_t every_lane = (1 << lanes) - 1, safe_lanes = every_lane
-    for q in range(count):
+    for q in range(TILE_QUERIES):
         for v in range(2):
             terms = splat(query_terms[q]) + load(data_terms + v * lanes)
             value = fma(gain, sums[2 * q + v], terms)
@@ -384,21 +408,19 @@ cdef inline bint finish_tile(
     return safe_lanes != every_lane
 
 
-cdef inline void store_row(
-    batch[real]* values, bint root, Py_ssize_t used, real* out
+cdef inline void store_tile(
+    batch[real]* values, bint root, Py_ssize_t count, Py_ssize_t used, real* out, Py_ssize_t stride
 ) noexcept nogil:
-    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real)
-    cdef batch[real] low = values[0], high = values[1]
-    if root:
-        low = vsqrt(low)
-        high = vsqrt(high)
-    if used == 2 * lanes:
-        low.store(out)
-        high.store(out + lanes)
-    else:
-        values[0] = low
-        values[1] = high
-        memcpy(out, values, used * sizeof(real))
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), q
+    cdef real edge[PANEL_FLOATS]
+    cdef real* target
+    for q in range(count):
+        prefetch(out + q * stride + WRITE_AHEAD * 2 * lanes)
+        target = out + q * stride if used == 2 * lanes else &edge[0]
+        (vsqrt(values[2 * q]) if root else values[2 * q]).store(target)
+        (vsqrt(values[2 * q + 1]) if root else values[2 * q + 1]).store(target + lanes)
+        if used < 2 * lanes:
+            convert(target, used, out + q * stride)
 
 
 cdef void recompute(

@@ -1,0 +1,150 @@
+"""Reads SciPy's sparse arrays and matrices as tidy rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from nearwise._inputs.dense import (
+    check_finite,
+    check_integers,
+    check_kind,
+    kernel_ready,
+    kernel_type,
+    not_finite,
+)
+from nearwise._kernels import engine
+from nearwise._metrics import Metric
+from nearwise._types import Array, Data
+
+_DENSE_VALUES = 1 << 20  # converted at a time
+
+
+@dataclass(frozen=True, slots=True)
+class Sparse:
+    """Rows as one metric takes them, with the parts of an array's interface that callers use.
+
+    Row i is the entries from spans[i, 0] to spans[i, 1], sorted by column and without zeros.
+    spans[i, 2] holds the bits of its size under the metric.
+    """
+
+    spans: Array
+    columns: Array
+    values: Array  # float32 or float64
+    width: int
+
+    @classmethod
+    def from_tidy(
+        cls, indptr: Array, columns: Array, values: Array, width: int, metric: Metric
+    ) -> Self:
+        spans = np.empty((len(indptr) - 1, 3), np.int64)
+        spans[:, 0], spans[:, 1] = indptr[:-1], indptr[1:]
+        engine.Entries(columns, values).fill_sizes(metric.formula, spans)
+        return cls(spans, columns, values, width)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.spans), self.width
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    @property
+    def row_entries(self) -> int:
+        """Of a typical row."""
+        return int(abs(self.spans[-1, 1] - self.spans[0, 0])) // len(self) if len(self) else 0
+
+    @property
+    def indptr(self) -> Array:
+        """Of rows that are still in the order read."""
+        return np.concatenate([[0], self.spans[:, 1]])
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def __getitem__(self, rows: slice | Array) -> Self:
+        return replace(self, spans=self.spans[rows])
+
+
+def is_sparse(data: Data) -> bool:
+    return hasattr(data, "tocsr")
+
+
+def read_sparse(data: Data, name: str, metric: Metric, *, one_row: bool = False) -> Sparse:
+    """Shares the entries of tidy CSR input, and never changes them."""
+    if data.ndim == 1 and one_row:
+        data = data.reshape((1, -1))
+    if data.ndim != 2 or data.shape[1] == 0:
+        raise ValueError(f"{name} must be 2-D with at least one column, but has shape {data.shape}")
+    check_kind(data.dtype, name)
+    if data.format in ("csr", "csc"):
+        _check_structure(data, name)
+    rows = _tidy_csr(data if data.format in ("csr", "coo") else data.tocoo(), name)
+    values = rows.data
+    if len(values) and not np.isfinite([values.min(), values.max()]).all():
+        at = int(np.isfinite(values).argmin())
+        raise not_finite(values[at], name, _row_of(rows, at), rows.indices[at])
+    if metric.binary:
+        values = np.ones_like(values)
+    return Sparse.from_tidy(rows.indptr, rows.indices, values, data.shape[1], metric)
+
+
+def from_dense(array: Array, name: str, metric: Metric) -> Sparse:
+    from scipy.sparse import csr_array, vstack
+
+    check_finite(array, name)
+    step = max(1, _DENSE_VALUES // array.shape[1])
+    starts = range(0, max(1, len(array)), step)
+    parts = [csr_array(kernel_ready(array[start : start + step])) for start in starts]
+    return read_sparse(vstack(parts, "csr"), name, metric)
+
+
+def to_dense(rows: Sparse) -> Array:
+    from scipy.sparse import csr_array
+
+    return csr_array((rows.values, rows.columns, rows.indptr), rows.shape).toarray()
+
+
+def _check_structure(data: Data, name: str) -> None:
+    """SciPy and the kernels both trust these."""
+    lines, width = data.shape if data.format == "csr" else data.shape[::-1]
+    indptr = data.indptr
+    if (
+        len(indptr) != lines + 1
+        or indptr[0] != 0
+        or (indptr[1:] < indptr[:-1]).any()
+        or indptr[-1] > min(len(data.indices), len(data.data))
+    ):
+        raise ValueError(f"{name} has a broken indptr; build the matrix again")
+    indices = data.indices[: indptr[-1]]
+    if len(indices) and not 0 <= indices.min() <= indices.max() < width:
+        raise ValueError(f"{name} has indices outside its shape {data.shape}; build it again")
+
+
+def _row_of(data: Data, at: int) -> int:
+    if data.format == "coo":
+        return int(data.row[at])
+    return int(np.searchsorted(data.indptr, at, "right")) - 1
+
+
+def _tidy_csr(data: Data, name: str) -> Any:
+    """From CSR or COO. Values become floats first, so that summing duplicates cannot wrap."""
+    from scipy.sparse import csr_array
+
+    values = data.data[: data.nnz]
+    check_integers(values[:, None], lambda at, _: f"a value in {name} row {_row_of(data, at)}")
+    with np.errstate(over="ignore"):
+        values = np.require(values, kernel_type(values) if values.dtype.kind == "f" else "d", ["C", "A"])
+    if data.format == "coo":
+        rows = csr_array((values, (data.row, data.col)), data.shape)
+    else:
+        rows = csr_array((values, np.require(data.indices, None, ["C", "A"]), data.indptr), data.shape)
+        if engine.Entries(rows.indices, rows.data).are_tidy(rows.indptr.astype(np.int64)):
+            return rows
+        rows = rows.copy()
+        rows.sum_duplicates()
+    if data.dtype == bool:  # True + True is True
+        np.minimum(rows.data, 1, out=rows.data)
+    rows.eliminate_zeros()
+    return rows

@@ -1,0 +1,147 @@
+# What collectors and filters know of a metric and a kind of data: pairs, and tiles of them.
+cimport cython
+from libc.float cimport DBL_EPSILON, DBL_MAX, DBL_MIN, FLT_EPSILON, FLT_MAX, FLT_MIN
+from libc.math cimport INFINITY, fabs
+
+
+cdef struct Precision:
+    bint single
+    Py_ssize_t size
+    double epsilon, smallest, largest
+    double safe_sum  # a sum of squares this large lost nothing that matters to underflow
+
+cdef Precision FLOAT32 = Precision(True, 4, FLT_EPSILON, FLT_MIN, FLT_MAX, 2.0 ** -100)
+cdef Precision FLOAT64 = Precision(False, 8, DBL_EPSILON, DBL_MIN, DBL_MAX, 2.0 ** -960)
+
+cdef enum:
+    # Filters allow for these errors, in epsilons. docs/bounds.md derives them.
+    RELATIVE_SLACK = 512  # of a computed distance
+    COSINE_ERROR = 128  # of 1 - cos, absolutely
+    UNIT_ROW_SLACK = 64  # of the chord between two rows, from scaling them to length 1
+
+cdef enum:
+    TILE_QUERIES = 6  # 12 accumulators, 2 data vectors and 2 temporaries fill 16 registers
+    CREW_BYTES = 24 * 1024 * 1024  # for the queries of all workers together
+
+
+cdef class Measure:
+    """A formula between two sets of rows, and the precision of its results."""
+    cdef Formula formula
+    cdef Rows queries, data
+    cdef Py_ssize_t columns  # that a typical pair takes steps over
+    cdef Precision precision
+
+    def __cinit__(self, Formula formula, Rows queries, Rows data, bint single, *form):
+        self.formula = formula
+        self.queries = queries
+        self.data = data
+        self.columns = data.columns
+        self.precision = FLOAT32 if single else FLOAT64
+
+    cdef Pairs pairs(self, Worker worker):
+        raise NotImplementedError
+
+    cdef Tiles tiles(self, Worker worker, Py_ssize_t query_rows, Py_ssize_t data_rows):
+        raise NotImplementedError
+
+    cdef Py_ssize_t query_block_rows(self, Py_ssize_t threads) noexcept:
+        return 1
+
+    cdef Py_ssize_t data_block_rows(self, Py_ssize_t most) noexcept:
+        """At most about `most`, and a whole number of vectors."""
+        return 1
+
+    @cython.final
+    cdef inline double loosen(self, double limit) noexcept nogil:
+        """No pair whose reported key is at most `limit` has a true or filtered key above this."""
+        cdef double slack = RELATIVE_SLACK * self.precision.epsilon * (1 + (self.columns >> 17))
+        limit = max(limit, -self.precision.largest)
+        if self.formula.unit_rows:  # 1 - cos, which is used from 1/64 up, has an absolute error
+            limit += min(fabs(limit) * 64, 1.0) * COSINE_ERROR * self.precision.epsilon
+        limit = limit + fabs(limit) * slack + self.precision.smallest
+        return limit if limit < self.precision.largest else INFINITY
+
+
+@cython.internal
+cdef class Pairs(Owner):
+    """One worker's exact distances. Every search result comes from here."""
+    cdef Measure measure
+    cdef Formula formula
+    cdef Fault* fault
+
+    @cython.final
+    cdef void serve(self, Measure measure, Worker worker) noexcept:
+        self.measure = measure
+        self.formula = measure.formula
+        self.fault = &worker.fault
+
+    cdef double distance(self, Py_ssize_t query, Py_ssize_t position) noexcept nogil:
+        """Rounded to the measure's precision, since ties are judged on what the user sees."""
+        return 0
+
+
+@cython.internal
+cdef class Tiles(Owner):
+    """One worker's blocks of distances: load queries, load data rows, then fill strips."""
+    cdef Pairs pairs
+    cdef bint by_pairs  # nothing is loaded: every value comes from `pairs`
+    cdef bint exact  # values equal those of `pairs` to the bit
+    cdef Py_ssize_t i0, i1, j0, j1  # the loaded positions
+
+    @cython.final
+    cdef void load_queries(self, Py_ssize_t start, Py_ssize_t stop, bint by_pairs) noexcept nogil:
+        self.by_pairs = by_pairs
+        self.i0 = start
+        self.i1 = stop
+        if not by_pairs:
+            self.prepare_queries()
+
+    @cython.final
+    cdef void load_data(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        self.j0 = start
+        self.j1 = stop
+        if not self.by_pairs:
+            self.prepare_data()
+
+    @cython.final
+    cdef void fill(
+        self, Py_ssize_t i, Py_ssize_t count, Py_ssize_t wanted, void* out, Py_ssize_t stride
+    ) noexcept nogil:
+        """Write `count` <= TILE_QUERIES rows, for the queries from position `i`.
+
+        Column 0 is position j0. Positions before `wanted` may be left out.
+        """
+        if self.by_pairs:
+            self.compute_by_pairs(i, count, max(0, wanted - self.j0), out, stride)
+        else:
+            self.compute(i, count, max(0, wanted - self.j0), out, stride)
+
+    @cython.final
+    cdef void compute_by_pairs(
+        self, Py_ssize_t i, Py_ssize_t count, Py_ssize_t first, void* out, Py_ssize_t stride
+    ) noexcept nogil:
+        cdef Py_ssize_t q, j
+        cdef bint single = self.pairs.measure.precision.single
+        for q in range(count):
+            for j in range(first, self.j1 - self.j0):
+                set_real(out, q * stride + j, self.pairs.distance(i + q, self.j0 + j), single)
+
+    cdef void prepare_queries(self) noexcept nogil:
+        pass
+
+    cdef void prepare_data(self) noexcept nogil:
+        pass
+
+    cdef void compute(
+        self, Py_ssize_t i, Py_ssize_t count, Py_ssize_t first, void* out, Py_ssize_t stride
+    ) noexcept nogil:
+        pass
+
+    cdef double reach(self, double limit) noexcept nogil:
+        """The largest key that the loaded tiles can give a pair whose exact key is `limit`."""
+        return limit
+
+
+cdef inline bint too_thin(Py_ssize_t queries, Py_ssize_t rows, Py_ssize_t d) noexcept nogil:
+    """Whether loading tiles would cost more than taking the pairs one by one."""
+    return min(queries, rows) <= (3 if d >= 32 else 1)
