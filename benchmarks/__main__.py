@@ -27,7 +27,10 @@ def measure(job: Job, contender: str) -> float | None:
         if run.returncode:
             sys.exit(f"{contender} failed at {job.name}:\n{run.stdout}{run.stderr}")
         results = json.loads(report.read_text())["benchmarks"] if report.exists() else None
-    return results[0]["stats"]["min"] * results[0]["extra_info"]["scale"] if results else None
+    if not results:
+        return None
+    extra = results[0]["extra_info"]
+    return min(results[0]["stats"]["min"], extra["first"]) * extra["scale"]
 
 
 def show(seconds: float | None) -> str:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ def nearwise(job: Job, x: np.ndarray, y: np.ndarray, radius: float, **options: A
     if job.call == "single":
         index = nw.Index(y, job.metric)
         return lambda: [index.knn(row, job.k) for row in x]
+    if x is y:
+        y = None
     return {
         "cdist": partial(nw.cdist, x, y, job.metric),
         "pdist": partial(nw.pdist, x, job.metric),
@@ -54,12 +57,26 @@ def selective(name: str, job: Job, x: np.ndarray, y: np.ndarray, radius: float) 
 def scipy(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
     from scipy.spatial.distance import cdist, pdist
 
+    if not isinstance(y, np.ndarray):  # the product alone, with nothing ranked
+        return partial(_sparse_product, x, y.T.tocsr())
     if job.call in ("cdist", "pdist"):
         return partial(cdist, x, y, job.metric) if job.call == "cdist" else partial(pdist, x)
     y = y.astype(np.float64)
     if job.call == "within":
         return lambda: np.nonzero(cdist(x, y, job.metric) <= radius)
     return lambda: np.argpartition(cdist(x, y, job.metric), job.k)[:, : job.k]
+
+
+def _sparse_product(x: Any, transposed: Any) -> int:
+    return sum((x[i : i + 256] @ transposed).nnz for i in range(0, x.shape[0], 256))
+
+
+def sparse_top(module: str, job: Job, x: Any, y: Any, radius: float) -> Call:
+    """Rows are unit length already. A threshold join needs a cap, so it gets a generous one."""
+    top = partial(import_module(module).sp_matmul_topn, sort=True, n_threads=CORES)
+    if job.call == "within":
+        return lambda: top(x, y.T.tocsr(), 100, threshold=1 - radius)
+    return lambda: top(x, y.T.tocsr(), job.k + (x is y))
 
 
 def sklearn(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
@@ -179,7 +196,7 @@ def product(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
 
 def write(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
     """All cores filling a fresh array of the result's size."""
-    size = len(x) * len(y) if job.call == "cdist" else len(x) * (len(x) - 1) // 2
+    size = x.shape[0] * y.shape[0] if job.call == "cdist" else len(x) * (len(x) - 1) // 2
     pool = ThreadPoolExecutor(CORES)
     return lambda: list(
         pool.map(lambda part: part.fill(1), np.array_split(np.empty(size, x.dtype), CORES))
@@ -197,3 +214,5 @@ CONTENDERS["faiss-loop"] = partial(faiss, blas=False)
 CONTENDERS |= {
     name: partial(selective, name) for name in ("allow-all", "allow-25%", "by-one", "by-4")
 }
+for module in ("sp_matmul_rs", "sparse_dot_topn"):
+    CONTENDERS[module.replace("_", "-")] = partial(sparse_top, module)

@@ -9,6 +9,7 @@ from benchmarks.inputs import embeddings, fashion_mnist, gaussian, uniform
 
 MATRIX_PEERS = ("scipy", "sklearn", "torch", "faiss", "numkong")
 SEARCH_PEERS = ("scipy", "sklearn", "faiss", "faiss-loop")
+SPARSE_PEERS = ("scipy", "sp-matmul-rs", "sparse-dot-topn")
 TREE_PEERS = ("ckdtree", "pykdtree", "quitefastmst")
 
 
@@ -22,6 +23,7 @@ class Job:
     limit: str | None = None  # a contender that shows what the hardware allows
     metric: str = "euclidean"
     k: int = 10  # within: the typical number of matches
+    radius: float | None = None  # or the radius itself
     ours: str = "nearwise"
 
 
@@ -43,6 +45,15 @@ def _search(
 
 def _few_columns(name: str, load: Callable[[], inputs.Pair]) -> Job:
     return Job(f"knn euclidean k=10 {name}", "knn", load, 2, TREE_PEERS)
+
+
+def _sparse(call: str, corpus: str, terms: str, n: int | None, target: float) -> Job:
+    name = f"sparse {call} {corpus} {terms}, {n or 'all'} queries"
+    load = partial(inputs.tfidf, corpus, terms, n)
+    if call == "cdist":
+        load = partial(inputs.tfidf, corpus, terms, n, 25_000)
+        return Job(f"{name} x 25000", call, load, target, ("sklearn",), "write", "cosine")
+    return Job(name, call, load, target, SPARSE_PEERS, None, "cosine", radius=0.2)
 
 
 FASHION, GLOSSES = "fashion 4000x60000x784", "embeddings 4000x30000x384"
@@ -110,4 +121,18 @@ JOBS = (
         Job(f"knn {ours} {GLOSSES}", "knn", DATA[GLOSSES], target, ("nearwise",), ours=ours)
         for ours, target in (("allow-all", 0.95), ("by-one", 0.95), ("allow-25%", 3), ("by-4", 3))
     ),
+    _sparse("knn", "glosses", "words", 40_000, 5),
+    _sparse("knn", "articles", "words", 10_000, 5),
+    _sparse("knn", "pages", "words", 4000, 5),
+    _sparse("knn", "glosses", "no-stop-words", None, 3),
+    _sparse("knn", "articles", "no-stop-words", 20_000, 3),
+    _sparse("knn", "pages", "no-stop-words", 8000, 3),
+    _sparse("knn", "names", "trigrams", 60_000, 3),
+    _sparse("knn", "million-names", "trigrams", 40_000, 3),
+    _sparse("within", "glosses", "words", None, 5),
+    _sparse("within", "glosses", "no-stop-words", None, 5),
+    _sparse("within", "articles", "no-stop-words", None, 5),
+    _sparse("within", "names", "trigrams", None, 5),
+    _sparse("cdist", "glosses", "no-stop-words", 4000, 2),
+    _sparse("cdist", "articles", "words", 4000, 2),
 )

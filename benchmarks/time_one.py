@@ -12,36 +12,38 @@ from pytest_benchmark.fixture import BenchmarkFixture
 from benchmarks.contenders import CONTENDERS, selection
 from benchmarks.jobs import JOBS, Job
 
+# Where a whole job would take them more seconds than this, these are timed on a few queries.
+SLOW = {"scipy": 1.5, "faiss": 12, "faiss-loop": 12, "sklearn": 12, "sparse-dot-topn": 8}
+SAMPLED_STEPS = 1e9
 SINGLE_QUERIES = 40
-# Where the whole job would take them more seconds than this, these are timed on a few queries.
-SLOW = {"scipy": 3, "faiss": 20, "faiss-loop": 20, "sklearn": 20}
-SAMPLED_STEPS = 2e9
 CHECKED_QUERIES = 8
-SECONDS = 1.0
+SECONDS = 0.6
 
 
 def test_speed(benchmark: BenchmarkFixture) -> None:
     job, name = JOBS[int(os.environ["JOB"])], os.environ["CONTENDER"]
     x, y = job.load()
-    radius = typical_radius(x, y, job.k) if job.call == "within" else 0.0
-    queries = len(x)
+    radius = job.radius or (typical_radius(x, y, job.k) if job.call == "within" else 0.0)
+    queries = x.shape[0]
     if job.call == "single":
         x, queries = x[: 1 if name == "scipy" else SINGLE_QUERIES], 1
-    elif job.call != "pdist" and name in SLOW and len(x) * y.size > SAMPLED_STEPS:
-        sample = x[: max(16, int(SAMPLED_STEPS / y.size))]
+    elif name in SLOW and job.call != "pdist" and queries * y.size > 4 * SAMPLED_STEPS:
+        rows = max(16, int(SAMPLED_STEPS / y.size), queries // (200 if name == "scipy" else 20))
+        sample = x[:: queries // rows].copy()
         if call := CONTENDERS[name](job, sample, y, radius):
-            x = sample if timed(call)[0] * queries / len(sample) > SLOW[name] else x
+            x = sample if timed(call)[0] * queries / sample.shape[0] > SLOW[name] else x
     call = CONTENDERS[name](job, x, y, radius)
     if call is None:
         pytest.skip("this library cannot do this job")
-    benchmark.extra_info["scale"] = queries / len(x)
-    once, result = timed(call)
+    benchmark.extra_info["scale"] = queries / x.shape[0]
+    repeats = 1000 if x.shape[0] * y.shape[0] < 1000 else 1
+    first, result = timed(call)
     if name == job.ours:
         check(job, x, y, radius, result)
     del result
-    repeats = 1000 if len(y) < 100 and len(x) < 100 else 1
-    rounds = int(np.clip(SECONDS / once / repeats, 1 if once > 3 else 2, 50)) + 20 * (repeats > 1)
-    benchmark.pedantic(call, rounds=rounds, iterations=repeats)
+    benchmark.extra_info["first"] = first
+    rounds = int(np.clip(SECONDS / first / repeats, 1 if first > SECONDS else 3, 50))
+    benchmark.pedantic(call, rounds=rounds + 20 * (repeats > 1), iterations=repeats)
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
@@ -55,20 +57,29 @@ def typical_radius(x: np.ndarray, y: np.ndarray, matches: int) -> float:
     return float(np.sqrt(np.quantile(squares, matches / len(y))))
 
 
-def check(job: Job, x: np.ndarray, y: np.ndarray, radius: float, result: Any) -> None:
-    from scipy.spatial.distance import cdist, pdist
+def true_distances(job: Job, x: Any, y: Any, rows: np.ndarray) -> np.ndarray:
+    from scipy.spatial.distance import cdist
 
-    rows = np.linspace(0, len(x) - 1, CHECKED_QUERIES).astype(int)
-    truth = cdist(x[rows], y, job.metric)
-    close = {
-        "rtol": 1e-5 if x.dtype == np.float32 else 1e-12,
-        "atol": 2e-6 * (job.metric == "cosine"),
-    }
-    options = selection(job.ours, len(x), len(y))
+    if isinstance(y, np.ndarray):
+        truth = cdist(x[rows], y, job.metric)
+    else:
+        truth = 1 - (x[rows].astype(float) @ y.astype(float).T).toarray()
+    if x is y:
+        truth[np.arange(len(rows)), rows] = np.inf
+    options = selection(job.ours, x.shape[0], y.shape[0])
     if "allow" in options:
         truth[:, ~options["allow"]] = np.inf
     if "by" in options:
         truth[options["by"][0][rows, None] != options["by"][1]] = np.inf
+    return truth
+
+
+def check(job: Job, x: Any, y: Any, radius: float, result: Any) -> None:
+    from scipy.spatial.distance import pdist
+
+    rows = np.linspace(0, x.shape[0] - 1, CHECKED_QUERIES).astype(int)
+    truth = true_distances(job, x, y, rows)
+    close = {"rtol": 1e-5 if x.dtype == "f4" else 1e-12, "atol": 2e-6 * (job.metric == "cosine")}
     if job.call == "cdist":
         np.testing.assert_allclose(result[rows], truth, **close)
     elif job.call == "pdist":

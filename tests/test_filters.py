@@ -15,7 +15,6 @@ from nearwise import _passes, _segments
 from nearwise._kernels import engine
 
 
-
 def every_pair(x, y, metric):
     if issparse(x):  # whose matrices have the bits of `paired`
         return nw.cdist(x, y, metric)

@@ -14,7 +14,6 @@ from nearwise._planning import FilterName
 
 SEGMENT_ROWS = 1 << 23  # filters count rows in 32 bits, and split a tree's root in one step
 SPARSE_SEGMENT_ROWS = 1 << 19
-SPARSE_SEGMENT_ENTRIES = 1 << 22  # at 20 bytes each while their postings are built
 _COPY_BYTES = 16 << 20  # rows that kernels cannot read in place are copied this much at a time,
 _COPY_SHARE = 8  # or in this many parts if those are larger
 _MERGE_RATIO = 4  # a kept segment joins the one before it unless that is this many times larger
@@ -29,12 +28,17 @@ class Segment(NamedTuple):
     filters: dict[tuple[FilterName, bool], engine.Filter] | None = None
 
 
+def _most_entries(total: int) -> int:
+    """Postings take 20 bytes an entry to build, and a tidy copy of the input may take 8 more."""
+    return min((5 << 20) + total * 2 // 3, 1 << 29)
+
+
 def _latest_stop(rows: Rows, start: int, indexed: bool) -> int:
     size = SEGMENT_ROWS
     if isinstance(rows, Sparse):
         if indexed:
             ends = rows.spans[start : start + SPARSE_SEGMENT_ROWS, 1]
-            most = rows.spans[start, 0] + max(SPARSE_SEGMENT_ENTRIES, len(rows.values) // 2)
+            most = rows.spans[start, 0] + _most_entries(len(rows.values))
             size = min(size, max(1, bisect(ends, most)))
     elif not is_kernel_ready(rows):
         row_bytes = rows.shape[1] * max(rows.itemsize, 4)

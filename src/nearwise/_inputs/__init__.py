@@ -75,6 +75,6 @@ def kernel_ready(rows: Rows) -> Rows:
 def kernel_rows(rows: Rows, order: Array | None = None, first_id: int = 0) -> engine.Rows:
     """For rows that are `kernel_ready`."""
     if isinstance(rows, Sparse):
-        entries = engine.Entries(rows.columns, rows.values)
+        entries = engine.Entries(rows.columns, rows.values, rows.width)
         return engine.Rows(rows.spans, order, first_id, entries, rows.row_entries)
     return engine.Rows(rows, order, first_id)

@@ -39,7 +39,7 @@ class Sparse:
     ) -> Self:
         spans = np.empty((len(indptr) - 1, 3), np.int64)
         spans[:, 0], spans[:, 1] = indptr[:-1], indptr[1:]
-        engine.Entries(columns, values).fill_sizes(metric.formula, spans)
+        engine.Entries(columns, values, width).fill_sizes(metric.formula, spans)
         return cls(spans, columns, values, width)
 
     @property
@@ -128,6 +128,10 @@ def _row_of(data: Data, at: int) -> int:
     return int(np.searchsorted(data.indptr, at, "right")) - 1
 
 
+def _entries(rows: Any) -> engine.Entries:
+    return engine.Entries(rows.indices, rows.data, rows.shape[1])
+
+
 def _tidy_csr(data: Data, name: str) -> Any:
     """From CSR or COO. Values become floats first, so that summing duplicates cannot wrap."""
     from scipy.sparse import csr_array
@@ -135,14 +139,25 @@ def _tidy_csr(data: Data, name: str) -> Any:
     values = data.data[: data.nnz]
     check_integers(values[:, None], lambda at, _: f"a value in {name} row {_row_of(data, at)}")
     with np.errstate(over="ignore"):
-        values = np.require(values, kernel_type(values) if values.dtype.kind == "f" else "d", ["C", "A"])
+        values = np.require(
+            values, kernel_type(values) if values.dtype.kind == "f" else "d", ["C", "A"]
+        )
     if data.format == "coo":
         rows = csr_array((values, (data.row, data.col)), data.shape)
     else:
-        rows = csr_array((values, np.require(data.indices, None, ["C", "A"]), data.indptr), data.shape)
-        if engine.Entries(rows.indices, rows.data).are_tidy(rows.indptr.astype(np.int64)):
+        rows = csr_array(
+            (values, np.require(data.indices, None, ["C", "A"]), data.indptr), data.shape
+        )
+        starts = rows.indptr.astype(np.int64)
+        if _entries(rows).are_tidy(starts):
             return rows
-        rows = rows.copy()
+        given, rows = rows, rows.copy()
+        if (
+            rows.indices.itemsize == 4
+        ):  # TfidfVectorizer leaves rows unsorted, and SciPy sorts slowly
+            engine.sort_entries(_entries(given), starts, _entries(rows))
+            if _entries(rows).are_tidy(starts):
+                return rows
         rows.sum_duplicates()
     if data.dtype == bool:  # True + True is True
         np.minimum(rows.data, 1, out=rows.data)

@@ -3,41 +3,42 @@
 # Rows are taken as non-negative weights of length 1, and terms in order of rarity. A posting tells
 # how much of its row's length lies in commoner terms, and roughly which terms those are.
 cimport cython
-from libc.math cimport INFINITY, NAN, fabs, sqrt
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.math cimport INFINITY, NAN, fabs, sqrt, sqrtf
+from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memcpy, memset
-from libcpp.algorithm cimport sort
 
-from nearwise._kernels.simd cimport LANES32
+from nearwise._kernels.simd cimport LANES32, prefetch
 
 import numpy as np
 
 cdef enum:
     COMMON_SHARE = 32  # a term in more than one of this many rows is common
+    SHORT_ROW = 16  # entries that a signature can still tell apart
     TIERS = 8  # tier t holds the terms in more than one of 2^(t + 1) rows
     SORTED_LIST = 64  # longer lists are sorted, so that a search can stop early
     WEIGHT_STEPS = 32766
     NORM_STEPS = 254
+    SKETCH_KEYS = 1 << 15
     BUILD_ROWS = 2048
     BUILD_TERMS = 256
 
 
 cdef struct Weight:
-    uint64_t rank  # the term's count, then its number: rare terms sort first
+    Term term
+    int32_t number
     float weight
-    int32_t place
+    float square  # these two for queries only
+    int32_t signature
 
 
-cdef bint is_rarer(const Weight& a, const Weight& b) noexcept nogil:
-    return a.rank < b.rank
+cdef inline int32_t signature_of(int32_t number) noexcept nogil:
+    """One bit in each half: a Bloom filter, which short rows leave mostly empty."""
+    cdef uint32_t mixed = <uint32_t>number * 0x9E3779B9U
+    return <int32_t>(<uint32_t>1 << (mixed >> 28) | <uint32_t>1 << (16 + (mixed >> 24 & 15)))
 
 
-cdef inline Weight ranked(Term* terms, int32_t number, float weight, int32_t place) noexcept nogil:
-    return Weight(<uint64_t>terms[number].count << 32 | <uint64_t>number, weight, place)
-
-
-cdef inline int signature_bit(uint64_t rank) noexcept nogil:
-    return <uint32_t>(<uint32_t>rank * 0x9E3779B9U) >> 27
+cdef inline Py_ssize_t sketch_key(int32_t number) noexcept nogil:
+    return number & (SKETCH_KEYS - 1)
 
 
 cdef struct Lengths:
@@ -57,6 +58,8 @@ cdef Lengths row_lengths(Formula formula, const EntryArrays* entries, const Span
     cdef Py_ssize_t at
     if span.start == span.stop:
         return Lengths(0, 0, formula.unit_rows)
+    if formula.unit_rows and span.size > 0:
+        return Lengths(span.size, 1, 1)
     for at in range(span.start, span.stop):
         peak = max(peak, fabs(value_at(entries, at)))
     first = 1 / max(magnitude(absolute, peak), FLOAT64.smallest)
@@ -83,16 +86,17 @@ cdef class Postings:
     """The index of a measure's data rows, in groups between `edges`, or in one if that is None."""
     cdef Vocabulary vocabulary
     cdef Py_ssize_t rows, padded, common_count
-    cdef int64_t* offsets  # where each position's term numbers start
-    cdef int32_t* numbers
-    cdef int32_t* positions  # postings, by term
-    cdef int32_t* bounds  # 16 bits of weight, then 8 each for the rare and common remainder
-    cdef int32_t* signatures  # a bit for each term of the rare remainder
+    cdef int32_t* offsets  # where each position's sketch starts
+    cdef int32_t* sketches  # for each entry of a row, 16 bits of weight and then its term's key
+    # A term's list is three arrays in a row: positions; bounds, which are 16 bits of weight and 8
+    # each for the rare and common remainder; and signatures, of the rare remainder's terms.
+    cdef int32_t* lists
     cdef int32_t* tails  # tails[tier // 4 * padded + position]: a byte per tier, the length in it
     cdef float* norms
+    cdef bint short_rows
     cdef double least_norm, greatest_norm
     cdef double typical_tails[TIERS]
-    cdef list arrays
+    cdef object storage
 
     def __init__(self, Measure measure, edges, Py_ssize_t threads):
         cdef Py_ssize_t m = measure.data.count, j, tier
@@ -100,21 +104,28 @@ cdef class Postings:
         self.rows = m
         self.padded = round_up(m, 4 * LANES32)
         self.common_count = m // COMMON_SHARE
-        self.arrays = []
-        self.offsets = <int64_t*>self.new_words(2 * (m + 1))
+        cdef Py_ssize_t entries = 0
         for j in range(m):
             span = span_at(measure.data, j)
-            self.offsets[j + 1] = self.offsets[j] + span.stop - span.start
-        self.numbers = self.new_words(self.offsets[m])
-        self.positions = self.new_words(self.offsets[m])
-        self.bounds = self.new_words(self.offsets[m])
-        self.signatures = self.new_words(self.offsets[m])
-        self.tails = self.new_words(TIERS // 4 * self.padded)
-        self.norms = <float*>self.new_words(self.padded)
+            entries += span.stop - span.start
+        self.short_rows = entries <= SHORT_ROW * m
+        # One block, for which NumPy asks for huge pages: a search is bound by address translation.
+        cdef int32_t[::1] storage = np.empty(4 * (entries + self.padded + LANES32), np.int32)
+        self.storage = storage
+        self.tails = &storage[0]
+        self.norms = <float*>(self.tails + TIERS // 4 * self.padded)
+        self.offsets = <int32_t*>(self.norms + self.padded)
+        self.lists = self.offsets + self.padded + 1
+        self.sketches = self.lists + 3 * entries
+        memset(self.tails, 0, 4 * self.padded * sizeof(int32_t))
         self.vocabulary = Vocabulary()
 
         cdef const int64_t[::1] ends = np.array([0, m]) if edges is None else edges
-        cdef int32_t[::1] places = np.empty(self.offsets[m] + 1, np.int32)
+        cdef int32_t[::1] places = np.empty(entries + 1, np.int32)
+        cdef Fault fault = NO_FAULT
+        cdef Py_ssize_t width = (<Entries?>measure.data.entries).arrays.width
+        if not self.vocabulary.clear(width, entries if ends.shape[0] == 2 else 0, &fault):
+            raise MemoryError("nearwise ran out of memory")
         self.build(COUNT, m, BUILD_ROWS, measure, &ends[0], &places[0], 1)
         self.vocabulary.lay_out()
         self.build(POST, m, BUILD_ROWS, measure, NULL, &places[0], threads)
@@ -133,11 +144,8 @@ cdef class Postings:
                     self.tails[tier // 4 * self.padded + j * m // sample] >> tier % 4 * 8 & 255
                 ) / (NORM_STEPS * sample)
 
-    cdef int32_t* new_words(self, Py_ssize_t count) except NULL:
-        """Zeros, with a vector's room to read past the end."""
-        cdef int32_t[::1] array = np.zeros(count + LANES32, np.int32)
-        self.arrays.append(array)
-        return &array[0]
+    cdef inline int32_t* list_of(self, Term term) noexcept nogil:
+        return self.lists + 3 * <Py_ssize_t>term.start
 
     cdef int build(
         self, Stage stage, Py_ssize_t count, Py_ssize_t task_size, Measure measure,
@@ -180,8 +188,6 @@ cdef class Indexer(Worker):
 
     cdef bint advance(self) noexcept nogil:
         cdef Py_ssize_t i
-        if self.stage == COUNT and self.task.i0 == 0:
-            self.postings.vocabulary.clear(&self.fault)
         for i in range(self.task.i0, self.task.i1):
             if self.fault != NO_FAULT:
                 break
@@ -189,47 +195,55 @@ cdef class Indexer(Worker):
                 self.count_row(i)
             elif self.stage == POST:
                 self.post_row(i)
-            elif self.postings.vocabulary.terms[i].count > SORTED_LIST:
+            elif self.postings.vocabulary.terms[i].count > 1:
                 self.sort_list(self.postings.vocabulary.terms[i])
         return True
 
     cdef void count_row(self, Py_ssize_t position) noexcept nogil:
+        """Leaves term numbers where the sketch will be."""
+        cdef const Span* span = span_at(self.measure.data, position)
         cdef Py_ssize_t offset = self.postings.offsets[position]
+        self.postings.offsets[position + 1] = <int32_t>(offset + span.stop - span.start)
         self.group += position == self.ends[self.group + 1]
         self.postings.vocabulary.add_row(
-            &self.entries, span_at(self.measure.data, position), self.group,
-            self.postings.numbers + offset, self.places + offset, &self.fault
+            &self.entries, span, self.group, self.postings.sketches + offset, self.places + offset,
+            &self.fault
         )
 
     cdef void post_row(self, Py_ssize_t position) noexcept nogil:
         cdef const Span* span = span_at(self.measure.data, position)
         cdef Py_ssize_t count = span.stop - span.start, offset = self.postings.offsets[position], e
         cdef Lengths lengths = row_lengths(self.measure.formula, &self.entries, span)
-        cdef Weight* weights = <Weight*>self.memory.reserve((count + 1) * sizeof(Weight), &self.fault)
-        cdef double size
+        cdef Weight* weights = reserve_weights(self.memory, count, &self.fault)
+        cdef int32_t* sketch = self.postings.sketches + offset
+        cdef bint absolute = self.measure.formula.step == ABSOLUTE
         if weights == NULL:
             return
         self.postings.norms[position] = lengths.norm
         for e in range(count):
-            size = magnitude(
-                self.measure.formula.step == ABSOLUTE, value_at(&self.entries, span.start + e)
+            weights[e] = Weight(
+                self.postings.vocabulary.terms[sketch[e]], sketch[e],
+                <float>(
+                    magnitude(absolute, value_at(&self.entries, span.start + e))
+                    * lengths.first * lengths.second
+                ),
+                0, 0,
             )
-            weights[e] = ranked(
-                self.postings.vocabulary.terms, self.postings.numbers[offset + e],
-                <float>(size * lengths.first * lengths.second), self.places[offset + e]
-            )
-        sort_by_rarity(weights, count)
-        self.post_weights(position, weights, count)
+            weights[e].term.start += self.places[offset + e]  # this entry's own posting
+            prefetch(self.postings.list_of(weights[e].term))
+            sketch[e] = steps_above(weights[e].weight, WEIGHT_STEPS) << 16 | sketch_key(sketch[e])
+        self.post_weights(position, by_rarity(weights, count), count)
 
     cdef void post_weights(self, Py_ssize_t position, Weight* weights, Py_ssize_t count) noexcept nogil:
         """From the commonest term down, so that the sums so far are each term's remainder."""
         cdef double rare = 0, common = 0
-        cdef uint32_t signature = 0
-        cdef Py_ssize_t e, tier = 0, at
-        cdef Term* term
+        cdef int32_t signature = 0
+        cdef Py_ssize_t e, tier = 0
+        cdef Term term
+        cdef int32_t* posting
         cdef bint among_common = True
         for e in reversed(range(count)):
-            term = self.postings.vocabulary.terms + <uint32_t>weights[e].rank
+            term = weights[e].term
             while tier < TIERS and term.count <= self.postings.rows >> (tier + 1):
                 self.set_tail(position, tier, rare + common)
                 tier += 1
@@ -239,68 +253,72 @@ cdef class Indexer(Worker):
                 common = rare
                 rare = 0
                 signature = 0
-            at = term.start + weights[e].place
-            self.postings.positions[at] = <int32_t>position
-            self.postings.signatures[at] = <int32_t>signature
-            self.postings.bounds[at] = (
+            posting = self.postings.list_of(term)  # side by side for now: one cache miss, not three
+            posting[0] = <int32_t>position
+            posting[2] = signature
+            posting[1] = (
                 steps_above(weights[e].weight, WEIGHT_STEPS) << 16
-                | steps_above(sqrt(<float>rare), NORM_STEPS) << 8
-                | steps_above(sqrt(<float>common), NORM_STEPS)
+                | steps_above(sqrtf(<float>rare), NORM_STEPS) << 8
+                | steps_above(sqrtf(<float>common), NORM_STEPS)
             )
             rare += <double>weights[e].weight * weights[e].weight
-            signature |= <uint32_t>1 << signature_bit(weights[e].rank)
+            signature |= signature_of(weights[e].number)
         while tier < TIERS:
             self.set_tail(position, tier, rare + common)
             tier += 1
 
     cdef inline void set_tail(self, Py_ssize_t position, Py_ssize_t tier, double squares) noexcept nogil:
         cdef int32_t* word = self.postings.tails + tier // 4 * self.postings.padded + position
-        word[0] |= <int32_t>(<uint32_t>steps_above(sqrt(squares), NORM_STEPS) << tier % 4 * 8)
+        word[0] |= <int32_t>(<uint32_t>steps_above(sqrtf(<float>squares), NORM_STEPS) << tier % 4 * 8)
 
     cdef void sort_list(self, Term term) noexcept nogil:
-        """A counting sort, by falling remaining length in steps of 1 / SORTED_LIST."""
-        cdef int32_t starts[2 * SORTED_LIST]
-        cdef int32_t* targets = <int32_t*>self.memory.reserve(8 * <Py_ssize_t>term.count, &self.fault)
-        cdef const int32_t* bounds = self.postings.bounds + term.start
-        cdef Py_ssize_t p, total = 0
-        if targets == NULL:
+        """Part the postings into three arrays, long ones by falling remaining length."""
+        cdef Py_ssize_t count = term.count, p
+        cdef int32_t* postings = self.postings.list_of(term)
+        cdef int32_t* given = <int32_t*>self.memory.reserve(4 * count * sizeof(int32_t), &self.fault)
+        if given == NULL:
             return
-        memset(starts, 0, sizeof(starts))
-        for p in range(term.count):
-            targets[p] = <int32_t>(sqrt(remaining_squares(bounds[p])) * SORTED_LIST)
-        for p in range(term.count):
-            starts[targets[p]] += 1
-        for p in reversed(range(2 * SORTED_LIST)):
-            total += starts[p]
-            starts[p] = <int32_t>(total - starts[p])
-        for p in range(term.count):
-            starts[targets[p]] += 1
-            targets[p] = starts[targets[p]] - 1
-        permute(self.postings.positions + term.start, targets, term.count)
-        permute(self.postings.bounds + term.start, targets, term.count)
-        permute(self.postings.signatures + term.start, targets, term.count)
+        cdef int32_t* targets = given + 3 * count
+        memcpy(given, postings, 3 * count * sizeof(int32_t))
+        if count > SORTED_LIST:
+            rank_by_remainder(given, count, targets)
+        for p in range(count):
+            if count <= SORTED_LIST:
+                targets[p] = <int32_t>p
+            postings[targets[p]] = given[3 * p]
+            postings[count + targets[p]] = given[3 * p + 1]
+            postings[2 * count + targets[p]] = given[3 * p + 2]
 
 
-cdef void permute(int32_t* values, int32_t* targets, Py_ssize_t count) noexcept nogil:
-    """`targets` is followed by room for `count` more."""
-    cdef Py_ssize_t p
+cdef void rank_by_remainder(const int32_t* postings, Py_ssize_t count, int32_t* ranks) noexcept nogil:
+    """A counting sort, in steps of 1 / SORTED_LIST."""
+    cdef int32_t starts[SORTED_LIST + 4]
+    cdef Py_ssize_t p, total = 0
+    memset(starts, 0, sizeof(starts))
     for p in range(count):
-        targets[count + targets[p]] = values[p]
-    memcpy(values, targets + count, count * sizeof(int32_t))
+        ranks[p] = <int32_t>(sqrtf(remaining_squares(postings[3 * p + 1])) * SORTED_LIST)
+    for p in range(count):
+        starts[ranks[p]] += 1
+    for p in reversed(range(SORTED_LIST + 4)):
+        total += starts[p]
+        starts[p] = <int32_t>(total - starts[p])
+    for p in range(count):
+        starts[ranks[p]] += 1
+        ranks[p] = starts[ranks[p]] - 1
 
 
-cdef void sort_by_rarity(Weight* weights, Py_ssize_t count) noexcept nogil:
-    cdef Weight given[32]
-    cdef uint64_t ranks[32]
-    cdef Py_ssize_t e, other, before
-    if count > 32:
-        sort(weights, weights + count, is_rarer)
-        return
+cdef inline Weight* reserve_weights(Growing memory, Py_ssize_t count, Fault* fault) noexcept nogil:
+    """With the room that `by_rarity` needs."""
+    return <Weight*>memory.reserve((count + LANES32) * (2 * sizeof(Weight) + ORDER_BYTES), fault)
+
+
+cdef Weight* by_rarity(Weight* weights, Py_ssize_t count) noexcept nogil:
+    """A sorted copy. Equally rare terms stay in column order, so all rows agree on the order."""
+    cdef int32_t* order = <int32_t*>(weights + 2 * count)
+    cdef Py_ssize_t e
     for e in range(count):
-        given[e] = weights[e]
-        ranks[e] = weights[e].rank
-    for e in range(count):  # ranks differ, and counting the lower ones has no branch to mispredict
-        before = 0
-        for other in range(count):
-            before += <int64_t>ranks[other] < <int64_t>ranks[e]
-        weights[before] = given[e]
+        order[e] = weights[e].term.count
+    stable_order(order, count)
+    for e in range(count):
+        weights[count + e] = weights[order[e]]
+    return weights + count

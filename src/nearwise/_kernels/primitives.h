@@ -45,9 +45,6 @@ inline words add_halves(words a, words b) {
 }
 inline words interleave(words even, words odd) { return even | as_words(as<uint64_t>(odd) << 32); }
 inline words broadcast_long(int64_t bytes) { return as_words(xsimd::batch<int64_t>(bytes)); }
-inline xsimd::batch<float> where_any(words bits, xsimd::batch<float> values) {
-    return as<float>(xsimd::bitwise_andnot(as_words(values), xsimd::bitwise_cast(bits == words(0))));
-}
 
 #ifdef _MSC_VER
 inline int lowest_bit(uint64_t mask) { unsigned long i; _BitScanForward64(&i, mask); return i; }

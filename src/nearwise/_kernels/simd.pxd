@@ -24,6 +24,7 @@ cdef extern from "primitives.h" namespace "xsimd" nogil:
         batch operator^(batch)
         batch operator<<(int)
         batch operator>>(int)
+        batch_bool[T] operator==(batch)
         batch_bool[T] operator<(batch)
         batch_bool[T] operator<=(batch)
         void store "store_unaligned"(T*)
@@ -54,6 +55,9 @@ cdef extern from "primitives.h" namespace "xsimd" nogil:
         LANES64 "((int)xsimd::batch<double>::size)"
     const bint CPU_HAS_AVX2 "xsimd::available_architectures().fma3_avx2"
 
+    batch[int32_t] as_words "xsimd::bitwise_cast"(batch_bool[int32_t])  # -1 where true
+    batch[float] as_floats "xsimd::bitwise_cast<float>"(batch[int32_t])
+
 ctypedef batch[float] floats
 ctypedef batch[double] doubles
 ctypedef batch[int32_t] words
@@ -67,7 +71,6 @@ cdef extern from "primitives.h" namespace "nearwise" nogil:
     words sum_halves(words)
     words interleave(words, words)
     words broadcast_long(int64_t)
-    floats where_any(words, floats)  # 0 in the lanes whose word is 0
     int lowest_bit(uint64_t)
     void prefetch(const void*)
     void stop_thread_pool()

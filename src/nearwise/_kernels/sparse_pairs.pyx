@@ -25,6 +25,7 @@ cdef struct Span:
 cdef struct EntryArrays:
     const void* columns
     const void* values
+    Py_ssize_t width  # the matrix's number of columns
     bint wide, single  # 64-bit columns; float32 values
 
 
@@ -34,11 +35,12 @@ cdef class Entries:
     cdef EntryArrays arrays
     cdef Rows columns, values
 
-    def __init__(self, columns, values):
+    def __init__(self, columns, values, Py_ssize_t width):
         self.columns = Rows(columns[None])
         self.values = Rows(values[None])
         self.arrays = EntryArrays(
-            self.columns.view.buf, self.values.view.buf, columns.itemsize == 8, values.itemsize == 4
+            self.columns.view.buf, self.values.view.buf, width, columns.itemsize == 8,
+            values.itemsize == 4
         )
 
     def are_tidy(self, const int64_t[::1] starts):

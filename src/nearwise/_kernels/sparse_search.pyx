@@ -5,23 +5,26 @@
 # adds up its rarer lists and bounds only the commonest terms.
 cimport cython
 from libc.math cimport INFINITY, fabs, sqrt
-from libc.stdint cimport int32_t, uint32_t, uint64_t
-from libc.string cimport memset
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 from nearwise._kernels.simd cimport (
-    LANES32, floats, fma, fnma, load, load_words, lowest_bit, prefetch, splat, to_float,
-    vsqrt, where_any, words
+    LANES32, as_floats, as_words, floats, fma, fnma, load, load_words, lowest_bit, prefetch, splat, to_float,
+    vsqrt, words
 )
 
 cdef enum:
     SPARSE_QUERIES = 8  # in one step
     CANDIDATES = 64  # gathered before their rows are fetched
+    SIGNATURE_TERMS = 40  # against more, every signature matches some
     # Rough nanoseconds, to choose between walking and sweeping.
-    VERIFY_COST = 20  # and one for each of the row's entries
-    SWEPT_ROWS_PER_NS = 10
+    SKETCH_COST = 20  # and one for each of the row's entries
+    SWEPT_ROWS_PER_NS = 5
 
-cdef double WALK_SHARE = 0.5  # of a sweep's cost, that a query may spend before it sweeps
-cdef double TAIL_SHARE = 0.5  # of the needed cosine, that a sweep's bounded terms typically reach
+# The share of a sweep's cost that a query may spend walking. Among long rows a walk seldom ends
+# soon, and serves mainly to find a threshold.
+cdef double SHORT_WALK_SHARE = 2
+cdef double LONG_WALK_SHARE = 0.15
+cdef double TAIL_SHARE = 0.4  # of the needed cosine, that a sweep's bounded terms typically reach
 cdef double BOUND_SLACK = 2.0 ** -16
 
 
@@ -40,9 +43,10 @@ cdef class SparseFilter(Filter):
         searcher.postings = self.postings
         searcher.pairs = searcher.sparse = SparsePairs.create(search.measure, searcher)
         searcher.memory = Growing()
-        searcher.values = <double*>searcher.zeros(self.postings.vocabulary.count * sizeof(double))
+        searcher.table = <uint8_t*>searcher.zeros(SKETCH_KEYS)
         searcher.sums = <float*>searcher.zeros(self.postings.padded * sizeof(float))
-        searcher.visits = <int32_t*>searcher.zeros(self.postings.padded * sizeof(int32_t))
+        searcher.seen = <uint32_t*>searcher.zeros(self.postings.padded // 8 + 4)
+        searcher.candidates = <int32_t*>searcher.allocate((self.postings.rows + 1) * sizeof(int32_t))
         return searcher
 
 
@@ -52,12 +56,11 @@ cdef class SparseSearcher(Searcher):
     cdef Postings postings
     cdef SparsePairs sparse
     cdef Growing memory
-    cdef double* values  # the query's, by term number; zero between queries
+    cdef uint8_t* table  # the query's weights, by key; zero between queries
     cdef float* sums  # by position; zero between sweeps
-    cdef int32_t* visits  # by position, the last query to take its exact distance
-    cdef int32_t visit
-    cdef int32_t candidates[2 * CANDIDATES]
-    cdef Py_ssize_t candidate_count
+    cdef uint32_t* seen  # a bit for each candidate's position
+    cdef int32_t* candidates
+    cdef Py_ssize_t listed, settled  # of the candidates
 
     # The current query.
     cdef Py_ssize_t slot, count
@@ -79,7 +82,9 @@ cdef class SparseSearcher(Searcher):
             if not (self.walk() and (self.needed > 0 or self.take_strangers())):
                 self.sweep()
             for e in range(self.count):
-                self.values[<uint32_t>self.weights[e].rank] = 0
+                self.table[sketch_key(self.weights[e].number)] = 0
+            for e in range(self.listed):
+                self.seen[self.candidates[e] >> 5] = 0
         self.collector.end()
         self.pairs_done += (stop - start) * (self.task.j1 - self.task.j0)
         return stop == self.task.i1
@@ -89,32 +94,40 @@ cdef class SparseSearcher(Searcher):
         cdef Py_ssize_t entries = span.stop - span.start, at
         cdef Lengths lengths = row_lengths(self.pairs.formula, &self.sparse.queries, span)
         # Enlarged weights cover the rounding of float32 sums over them.
-        cdef double scale = lengths.second * (1 + BOUND_SLACK + entries * FLOAT32.epsilon), value
+        cdef double scale = 1 + BOUND_SLACK + entries * FLOAT32.epsilon, value
         cdef int32_t number
-        self.weights = <Weight*>self.memory.reserve((entries + 1) * sizeof(Weight), &self.fault)
-        if self.weights == NULL:
+        cdef uint8_t* steps
+        cdef Weight* weights = reserve_weights(self.memory, entries, &self.fault)
+        if weights == NULL:
             return False
         self.slot = slot
         self.span = span
         self.norm = lengths.norm
-        self.count = 0
+        self.count = self.listed = self.settled = 0
         self.spent = 0
-        self.visit += 1
         for at in range(span.start, span.stop):
-            number = self.postings.vocabulary.slot(
-                column_at(&self.sparse.queries, at), self.task.group
-            )[0]
+            number = self.postings.vocabulary.find(column_at(&self.sparse.queries, at), self.task.group)
             if number != ABSENT:
-                value = value_at(&self.sparse.queries, at)
-                self.values[number] = value
-                value = magnitude(self.sparse.absolute, value) * lengths.first * scale
-                self.weights[self.count] = ranked(
-                    self.postings.vocabulary.terms, number, <float>max(value, 1e-15), 0
+                value = magnitude(self.sparse.absolute, value_at(&self.sparse.queries, at))
+                value = value * lengths.first * lengths.second
+                steps = self.table + sketch_key(number)
+                steps[0] = max(steps[0], <uint8_t>steps_above(value, NORM_STEPS))
+                value = max(value * scale, 1e-15)
+                weights[self.count] = Weight(
+                    self.postings.vocabulary.terms[number], number, <float>value,
+                    <float>(value * value), signature_of(number)
                 )
+                self.fetch_list(weights[self.count].term)
                 self.count += 1
-        sort_by_rarity(self.weights, self.count)
+        self.weights = by_rarity(weights, self.count)
         self.tighten()
         return True
+
+    cdef inline void fetch_list(self, Term term) noexcept nogil:
+        cdef Py_ssize_t part, line
+        for line in range(min(term.count // 16 + 2, 5) if term.count < 4096 else 1):
+            for part in range(3):
+                prefetch(self.postings.list_of(term) + part * term.count + 16 * line)
 
     cdef void tighten(self) noexcept nogil:
         cdef double limit = self.pairs.measure.loosen(self.limit(self.slot)), beta, norm
@@ -139,67 +152,96 @@ cdef class SparseSearcher(Searcher):
         self.needed = <float>limit if limit > 1e-12 and self.alpha >= 0 else 0
 
     cdef inline void consider(self, int32_t position) noexcept nogil:
-        """List a row for its exact distance, unless it has been."""
-        self.candidates[self.candidate_count] = position
-        self.candidate_count += self.visits[position] != self.visit
-        self.visits[position] = self.visit
+        """List a row as a candidate, unless it has been."""
+        cdef uint32_t bit = <uint32_t>1 << (position & 31)
+        self.candidates[self.listed] = position
+        self.listed += not self.seen[position >> 5] & bit
+        self.seen[position >> 5] |= bit
         prefetch(self.postings.offsets + position)
-        prefetch(span_at(self.data, position))
 
-    cdef void verify_candidates(self) noexcept nogil:
-        cdef Py_ssize_t c, position, size = 4 if self.sparse.data.single else 8
-        cdef bint improved = False
-        for c in range(self.candidate_count):
-            position = self.candidates[c]
-            prefetch(self.postings.numbers + self.postings.offsets[position])
-            prefetch(<const char*>self.sparse.data.values + size * span_at(self.data, position).start)
-        for c in range(self.candidate_count):
-            improved |= self.verify(self.candidates[c])
-        self.candidate_count = 0
-        if improved:
-            self.tighten()
+    cdef void settle_candidates(self) noexcept nogil:
+        """Bound each by its sketch, then take exact distances from the most promising down."""
+        cdef Promise promises[3 * CANDIDATES]
+        cdef Promise promise
+        cdef Py_ssize_t c, count = 0, at
+        cdef const Span* span
+        cdef const int32_t* offsets = self.postings.offsets
+        for c in range(self.settled, self.listed):
+            prefetch(self.postings.sketches + offsets[self.candidates[c]])
+            prefetch(self.postings.sketches + offsets[self.candidates[c] + 1] - 1)
+        for c in range(self.settled, self.listed):
+            promises[count] = Promise(self.sketch_cosine(self.candidates[c]), self.candidates[c])
+            count += self.may_qualify(promises[count])
+        self.settled = self.listed
+        for c in range(count):
+            promise = promises[c]
+            prefetch(span_at(self.data, promise.position))
+            at = c
+            while at and promises[at - 1].cosine < promise.cosine:
+                promises[at] = promises[at - 1]
+                at -= 1
+            promises[at] = promise
+        for c in range(min(count, self.search.results.k + 4)):
+            span = span_at(self.data, promises[c].position)
+            prefetch(<const char*>self.sparse.data.columns + span.start * (4 << self.sparse.data.wide))
+            prefetch(<const char*>self.sparse.data.values + span.start * (8 >> self.sparse.data.single))
+        for c in range(count):
+            if self.may_qualify(promises[c]) and self.verify(promises[c].position):
+                self.tighten()
+
+    cdef inline float sketch_cosine(self, Py_ssize_t position) noexcept nogil:
+        """An upper bound, in which terms that share a key count as one."""
+        cdef Py_ssize_t start = self.postings.offsets[position], e
+        cdef Py_ssize_t stop = self.postings.offsets[position + 1]
+        cdef const int32_t* sketches = self.postings.sketches
+        cdef int64_t total = 0
+        for e in range(start, stop):
+            total += self.table[sketch_key(sketches[e])] * (sketches[e] >> 16)
+        self.spent += SKETCH_COST + stop - start
+        return total * <float>((1 + BOUND_SLACK) / NORM_STEPS / WEIGHT_STEPS)
+
+    cdef inline bint may_qualify(self, Promise promise) noexcept nogil:
+        cdef double norm = 1 if self.pairs.formula.unit_rows else self.postings.norms[promise.position]
+        return not norm * (self.norm * promise.cosine - self.alpha * norm) < self.cut
 
     cdef inline bint verify(self, Py_ssize_t position) noexcept nogil:
-        cdef const Span* y = span_at(self.data, position)
-        cdef const int32_t* numbers = self.postings.numbers + self.postings.offsets[position]
-        cdef EntryArrays entries = self.sparse.data
-        cdef bint absolute = self.sparse.absolute
-        cdef double overlap = 0, mass = 0, term
-        cdef Py_ssize_t e
-        if not self.admits(self.slot, position) or self.loses_tie(self.slot, position):
-            return False
-        for e in range(y.stop - y.start):
-            term = overlap_term(absolute, self.values[numbers[e]], value_at(&entries, y.start + e))
-            overlap += term
-            mass += fabs(term)
-        self.spent += VERIFY_COST + y.stop - y.start
-        return self.offer(self.slot, position, self.sparse.finish(self.span, y, overlap, mass))
+        return (
+            self.admits(self.slot, position)
+            and not self.loses_tie(self.slot, position)
+            and self.refine(self.slot, position)
+        )
 
     cdef bint walk(self) noexcept nogil:
         """Find every row that shares a term and qualifies, or give up as too costly."""
         cdef Remainder rest
         cdef Py_ssize_t e, first_common = 0
-        cdef double squares, allowance = 0
+        cdef double allowance = 0
         while first_common < self.count and (
-            self.weights[first_common].rank >> 32 <= <uint64_t>self.postings.common_count
+            self.weights[first_common].term.count <= self.postings.common_count
         ):
             first_common += 1
-        gather_remainder(&rest, self.weights, 0, first_common, self.count)
+        rest = Remainder(
+            self.weights, first_common, squared_length(self.weights, first_common),
+            squared_length(self.weights + first_common, self.count - first_common)
+        )
         for e in range(self.count):
             if e == first_common:
-                gather_remainder(&rest, self.weights, e, self.count, self.count)
+                rest = Remainder(self.weights + e, self.count - e, rest.common, 0)
             if rest.rare + rest.common < <double>self.needed * self.needed * (1 - BOUND_SLACK):
                 break
-            drop_term(&rest, self.weights + e)
+            rest.rare_terms += 1
+            rest.rare_count -= 1
+            rest.rare -= <double>self.weights[e].weight * self.weights[e].weight
             if not self.walk_list(self.weights + e, &rest, &allowance):
                 return False
+        self.settle_candidates()
         return True
 
     cdef bint walk_list(self, Weight* own, Remainder* rest, double* allowance) noexcept nogil:
-        cdef Term term = self.postings.vocabulary.terms[<uint32_t>own.rank]
-        cdef const int32_t* bounds = self.postings.bounds + term.start
-        cdef const int32_t* signatures = self.postings.signatures + term.start
-        cdef const int32_t* positions = self.postings.positions + term.start
+        cdef Term term = own.term
+        cdef const int32_t* positions = self.postings.list_of(term)
+        cdef const int32_t* bounds = positions + term.count
+        cdef const int32_t* signatures = bounds + term.count
         cdef float length = <float>sqrt(own.weight * own.weight + rest.rare + rest.common)
         cdef floats weight = splat(own.weight / WEIGHT_STEPS), known, rare, needed
         cdef floats rare_length = splat(<float>(sqrt(rest.rare) / NORM_STEPS))
@@ -212,7 +254,7 @@ cdef class SparseSearcher(Searcher):
                 sqrt(remaining_squares(bounds[first])) + 1.01 / SORTED_LIST
             ):
                 break
-            stop = min(first + CANDIDATES, term.count)
+            stop = min(first + (CANDIDATES if self.needed > 0 else CANDIDATES // 4), term.count)
             needed = splat(self.needed)
             for v in range(ceil_div(stop - first, LANES32)):
                 p = first + v * LANES32
@@ -223,21 +265,25 @@ cdef class SparseSearcher(Searcher):
                 )
                 if not (needed <= fma(rare, rare_length, known)).mask():
                     continue
-                known = fma(rare, shared_length(rest, load_words(signatures + p)), known)
+                if rest.rare_count <= SIGNATURE_TERMS:
+                    known = fma(rare, shared_length(rest, load_words(signatures + p)), known)
+                else:
+                    known = fma(rare, rare_length, known)
                 hits = (needed <= known).mask() & (<uint64_t>1 << min(stop - p, 32)) - 1
                 while hits:
                     self.consider(positions[p + lowest_bit(hits)])
                     hits &= hits - 1
             self.spent += (stop - first) // 2
             first = stop
-            if self.candidate_count >= CANDIDATES // 4:
-                self.verify_candidates()
+            if self.listed - self.settled >= CANDIDATES // 4:
+                self.settle_candidates()
             if self.spent > allowance[0]:
-                allowance[0] = WALK_SHARE * self.plan_sweep().cost
+                allowance[0] = self.plan_sweep().cost * (
+                    SHORT_WALK_SHARE if self.postings.short_rows else LONG_WALK_SHARE
+                )
                 if self.spent > allowance[0]:
                     return False
                 allowance[0] = min(allowance[0], 2 * self.spent + 1000)
-        self.verify_candidates()
         return True
 
     cdef bint take_strangers(self) noexcept nogil:
@@ -246,42 +292,45 @@ cdef class SparseSearcher(Searcher):
         if self.pairs.formula.step != PRODUCT or (self.pairs.formula.is_ratio and self.norm == 0):
             return False
         for position in range(self.task.j0, self.task.j1):
-            if self.visits[position] != self.visit and self.admits(self.slot, position):
-                if not self.verify(position):
-                    break
+            if self.seen[position >> 5] >> (position & 31) & 1:
+                continue
+            if self.admits(self.slot, position) and not self.refine(self.slot, position):
+                break
         return True
 
     cdef SweepPlan plan_sweep(self) noexcept nogil:
         """Leave out the deepest tier of common terms that a bound can stand in for."""
         cdef SweepPlan plan = SweepPlan(self.count, 0, 0, 0)
         cdef Py_ssize_t tier, e = self.count
-        cdef double squares = 0
+        cdef double squares = 0, share
         for tier in range(TIERS):
-            while e and self.weights[e - 1].rank >> 32 > <uint64_t>self.postings.rows >> (tier + 1):
+            while e and self.weights[e - 1].term.count > self.postings.rows >> (tier + 1):
                 e -= 1
                 squares += <double>self.weights[e].weight * self.weights[e].weight
-            if sqrt(squares) * self.postings.typical_tails[tier] > TAIL_SHARE * self.needed:
+            # Bounds cost sketches, so longer lists deserve a looser one.
+            share = TAIL_SHARE * (1.5 if tier < 2 else 1.0)
+            if sqrt(squares) * self.postings.typical_tails[tier] > share * self.needed:
                 break
             plan = SweepPlan(e, tier, sqrt(squares), 0)
-        plan.cost = (self.task.j1 - self.task.j0) // SWEPT_ROWS_PER_NS + 20 * VERIFY_COST
+        plan.cost = (self.task.j1 - self.task.j0) // SWEPT_ROWS_PER_NS + 20 * SKETCH_COST
         for e in range(plan.terms):
-            plan.cost += self.weights[e].rank >> 32
+            plan.cost += self.weights[e].term.count
         return plan
 
     cdef void sweep(self) noexcept nogil:
-        self.verify_candidates()
+        self.settle_candidates()
         cdef SweepPlan plan = self.plan_sweep()
         cdef Py_ssize_t e, p, v, position, first = self.task.j0 - self.task.j0 % (4 * LANES32)
         cdef float* sums = self.sums
-        cdef const int32_t* positions = self.postings.positions
-        cdef const int32_t* bounds = self.postings.bounds
+        cdef const int32_t* positions
         cdef Term term
         cdef float weight
         for e in range(plan.terms):
-            term = self.postings.vocabulary.terms[<uint32_t>self.weights[e].rank]
+            term = self.weights[e].term
+            positions = self.postings.list_of(term)
             weight = self.weights[e].weight / WEIGHT_STEPS
-            for p in range(term.start, term.start + term.count):
-                sums[positions[p]] += weight * (bounds[p] >> 16)
+            for p in range(term.count):
+                sums[positions[p]] += weight * (positions[term.count + p] >> 16)
 
         cdef const int32_t* tails = self.postings.tails + plan.tier // 4 * self.postings.padded
         cdef const float* norms = self.postings.norms
@@ -306,12 +355,17 @@ cdef class SparseSearcher(Searcher):
                     hits &= hits - 1
                     if self.task.j0 <= position < self.task.j1:
                         self.consider(<int32_t>position)
-                if self.candidate_count >= CANDIDATES // 8:
-                    self.verify_candidates()
+                if self.listed - self.settled >= CANDIDATES // 4:
+                    self.settle_candidates()
                     alpha = splat(<float>self.alpha)
                     cut = splat(-rounded_up(-self.cut))
             first += 4 * LANES32
-        self.verify_candidates()
+        self.settle_candidates()
+
+
+cdef struct Promise:
+    float cosine  # at most
+    int32_t position
 
 
 cdef struct SweepPlan:
@@ -321,50 +375,28 @@ cdef struct SweepPlan:
 
 
 cdef struct Remainder:
-    # Squared lengths of a query in the terms still to come, split as the postings split theirs.
-    double rare, common
-    double by_bit[32]  # of the rare terms, by their bit of a signature
-    int32_t terms_by_bit[32]
-    uint32_t signature
+    # A query's terms after the current one, split as the postings split theirs.
+    const Weight* rare_terms
+    Py_ssize_t rare_count
+    double rare, common  # squared lengths
 
 
-cdef void gather_remainder(
-    Remainder* rest, Weight* weights, Py_ssize_t start, Py_ssize_t first_common, Py_ssize_t stop
-) noexcept nogil:
-    cdef Py_ssize_t e, bit
-    cdef double squares
-    memset(rest, 0, sizeof(Remainder))
-    rest.rare = 1e-12  # covers the cancellation in dropping terms again
-    for e in range(start, stop):
-        squares = <double>weights[e].weight * weights[e].weight
-        if e >= first_common:
-            rest.common += squares
-            continue
-        bit = signature_bit(weights[e].rank)
-        rest.rare += squares
-        rest.by_bit[bit] += squares + 1e-12
-        rest.terms_by_bit[bit] += 1
-        rest.signature |= <uint32_t>1 << bit
-
-
-cdef inline void drop_term(Remainder* rest, Weight* own) noexcept nogil:
-    cdef int bit = signature_bit(own.rank)
-    cdef double squares = <double>own.weight * own.weight
-    rest.rare = max(rest.rare - squares, 1e-12)
-    rest.by_bit[bit] -= squares
-    rest.terms_by_bit[bit] -= 1
-    rest.signature ^= <uint32_t>(rest.terms_by_bit[bit] == 0) << bit
+cdef inline double squared_length(const Weight* weights, Py_ssize_t count) noexcept nogil:
+    cdef double total = 1e-12  # covers the cancellation in taking terms away again
+    cdef Py_ssize_t e
+    for e in range(count):
+        total += <double>weights[e].weight * weights[e].weight
+    return total
 
 
 cdef inline floats shared_length(Remainder* rest, words signatures) noexcept nogil:
     """The query's length, in steps, in the rare terms that each signature may hold."""
     cdef floats squares = splat(<float>0)
-    cdef uint32_t bits = rest.signature
-    cdef int bit
-    while bits:
-        bit = lowest_bit(bits)
-        bits &= bits - 1
-        squares = squares + where_any(
-            signatures & words(<int32_t>(<uint32_t>1 << bit)), splat(<float>rest.by_bit[bit])
+    cdef words bits
+    cdef Py_ssize_t e
+    for e in range(rest.rare_count):
+        bits = words(rest.rare_terms[e].signature)
+        squares = squares + (
+            as_floats(as_words((signatures & bits) == bits)) & splat(rest.rare_terms[e].square)
         )
     return vsqrt(squares) * splat(<float>(1.0 / NORM_STEPS))

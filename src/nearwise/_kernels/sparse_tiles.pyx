@@ -68,7 +68,9 @@ cdef class SparseTiles(Tiles):
             self.sizes[j - self.j0] = span.size
             total += span.stop - span.start
         self.values = <double*>self.memory.reserve(20 * total + 8, self.pairs.fault)
-        if self.values == NULL or not self.vocabulary.clear(self.pairs.fault):
+        if self.values == NULL or not self.vocabulary.clear(
+            self.sparse.data.width, 4 * total, self.pairs.fault
+        ):
             return
         self.rows = <int32_t*>(self.values + total)
         cdef int32_t* numbers = self.rows + total
@@ -117,7 +119,7 @@ cdef class SparseTiles(Tiles):
         cdef const double* values = self.values
         cdef const int32_t* rows = self.rows
         for at in range(x.start, x.stop):
-            number = self.vocabulary.slot(column_at(&self.sparse.queries, at), 0)[0]
+            number = self.vocabulary.find(column_at(&self.sparse.queries, at), 0)
             if number != ABSENT:
                 term = self.vocabulary.terms[number]
                 value = value_at(&self.sparse.queries, at)

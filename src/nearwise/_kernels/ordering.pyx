@@ -1,0 +1,92 @@
+# Sorting the entries of sparse rows, which are mostly too short for a comparison sort to pay.
+cimport cython
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
+from libcpp.algorithm cimport sort
+
+from nearwise._kernels.simd cimport LANES32, as_words, load_words, select, words
+
+cdef enum:
+    COUNTED_KEYS = 400  # up to here, counting each key's lower ones is faster
+    ORDER_ROWS = 2048  # in one task
+    ORDER_BYTES = 16  # of room for each key, and for a vector more
+
+
+cdef inline words count_lower(const int32_t* keys, Py_ssize_t count, words limits) noexcept nogil:
+    cdef words lower = words(0)
+    cdef Py_ssize_t e
+    for e in range(count):
+        lower = lower - as_words(words(keys[e]) < limits)
+    return lower
+
+
+cdef void stable_order(int32_t* keys, Py_ssize_t count) noexcept nogil:
+    """Replace keys, from 0 to below the largest int32, with their indices in order of key."""
+    cdef Py_ssize_t padded = round_up(count, LANES32), v, e, first
+    cdef int64_t* packed = <int64_t*>(keys + padded)
+    cdef int32_t* ranks = keys + padded
+    cdef words own, ties, lower, zero = words(0), one = words(1)
+    if count > COUNTED_KEYS:
+        for e in range(count):
+            packed[e] = <int64_t>keys[e] << 32 | e
+        sort(packed, packed + count)
+        for e in range(count):
+            keys[e] = <int32_t>packed[e]
+        return
+    for v in range(padded // LANES32):
+        own = load_words(keys + v * LANES32)
+        first = v * LANES32
+        lower = count_lower(keys, first, own + one) + count_lower(
+            keys + first + LANES32, count - first - LANES32, own
+        )
+        for e in range(min(count - first, <Py_ssize_t>LANES32)):  # equal keys keep their order
+            ties = select(words(<int32_t>e) < load_words(&LANE_NUMBERS[0]), one, zero)
+            lower = lower + select(words(keys[first + e]) < own + ties, one, zero)
+        lower.store(ranks + v * LANES32)
+    for e in range(count):
+        keys[ranks[e]] = <int32_t>e
+
+
+cdef int32_t[16] LANE_NUMBERS = list(range(16))
+
+
+@cython.final
+@cython.internal
+cdef class EntrySorter(Worker):
+    cdef const int64_t* starts
+    cdef EntryArrays given
+    cdef int32_t* columns
+    cdef void* values
+    cdef Growing memory
+
+    cdef bint advance(self) noexcept nogil:
+        cdef Py_ssize_t row, start, count, e
+        cdef int32_t* order
+        for row in range(self.task.i0, self.task.i1):
+            start = self.starts[row]
+            count = self.starts[row + 1] - start
+            order = <int32_t*>self.memory.reserve((count + LANES32) * ORDER_BYTES, &self.fault)
+            if order == NULL:
+                break
+            memcpy(order, <const int32_t*>self.given.columns + start, count * sizeof(int32_t))
+            stable_order(order, count)
+            for e in range(count):
+                self.columns[start + e] = <int32_t>column_at(&self.given, start + order[e])
+                set_real(
+                    self.values, start + e, value_at(&self.given, start + order[e]),
+                    self.given.single
+                )
+        return True
+
+
+def sort_entries(Entries given, const int64_t[::1] starts, Entries target):
+    """Copy each row's entries in order of column. Both sides have 32-bit columns."""
+    cdef Schedule schedule = Schedule.__new__(Schedule)
+    cdef EntrySorter sorter = EntrySorter.__new__(EntrySorter)
+    sorter.starts = &starts[0]
+    sorter.given = given.arrays
+    sorter.columns = <int32_t*>target.arrays.columns
+    sorter.values = <void*>target.arrays.values
+    sorter.memory = Growing()
+    schedule.add_range(starts.shape[0] - 1, ORDER_ROWS)
+    schedule.run([sorter], None)
