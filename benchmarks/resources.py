@@ -13,9 +13,12 @@ from typing import Any
 import numpy as np
 
 import nearwise as nw
+from benchmarks.inputs import tfidf
 
 MB = 1e6
 INTERRUPT_AFTER = (0.02, 0.1, 0.25)  # seconds
+
+Case = tuple[Callable[[], Any], float]  # the call, and its allowance in bytes beyond 64 MB
 
 
 def _rows(count: int, columns: int, dtype: str = "float32", order: str = "C") -> np.ndarray:
@@ -23,19 +26,25 @@ def _rows(count: int, columns: int, dtype: str = "float32", order: str = "C") ->
     return np.asarray(values, dtype, order)
 
 
-def _matrix(call: Callable[..., Any], *inputs: np.ndarray) -> tuple[Callable[[], Any], float]:
+def _matrix(call: Callable[..., Any], *inputs: np.ndarray) -> Case:
     return lambda: call(*inputs), sum(rows.nbytes for rows in inputs)
 
 
-def _search(call: Callable[..., Any], *inputs: np.ndarray, **options: Any) -> tuple[Any, float]:
+def _search(call: Callable[..., Any], *inputs: np.ndarray, **options: Any) -> Case:
     return lambda: call(*inputs, **options), sum(2 * rows.size for rows in inputs)
 
 
-def _index(rows: np.ndarray) -> tuple[Callable[[], Any], float]:
+def _index(rows: np.ndarray) -> Case:
     return lambda: nw.Index(rows), rows.nbytes + 2 * rows.size
 
 
-CASES: dict[str, Callable[[], tuple[Callable[[], Any], float]]] = {
+def _documents(call: Callable[..., Any], corpus: str, terms: str, **options: Any) -> Case:
+    rows = tfidf(corpus, terms, None)[1]
+    size = rows.data.nbytes + rows.indices.nbytes + rows.indptr.nbytes
+    return lambda: call(rows, metric="cosine", **options), 3 * size + 64 * MB
+
+
+CASES: dict[str, Callable[[], Case]] = {
     "cdist 12000x12000x512": lambda: _matrix(nw.cdist, _rows(12_000, 512), _rows(12_001, 512)),
     "pdist float64 20000x50": lambda: _matrix(nw.pdist, _rows(20_000, 50, "float64")),
     "knn 2000x1000000x128": lambda: _search(nw.knn, _rows(2000, 128), _rows(10**6, 128)),
@@ -52,6 +61,13 @@ CASES: dict[str, Callable[[], tuple[Callable[[], Any], float]]] = {
         nw.within, _rows(10_000, 64), _rows(100_000, 64), radius=750
     ),
     "Index 1000000x128": lambda: _index(_rows(10**6, 128)),
+    "knn, self-search, million-names": lambda: _documents(nw.knn, "million-names", "trigrams"),
+    "within 0.2, self-search, million-names": lambda: _documents(
+        nw.within, "million-names", "trigrams", radius=0.2
+    ),
+    "Index, million-names": lambda: _documents(nw.Index, "million-names", "trigrams"),
+    "within 0.2, self-search, pages": lambda: _documents(nw.within, "pages", "words", radius=0.2),
+    "Index, pages": lambda: _documents(nw.Index, "pages", "words"),
 }
 
 
@@ -77,19 +93,21 @@ def measure(name: str) -> str:
     call, allowance = CASES[name]()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _resident("VmRSS")
+    start = time.perf_counter()
     result = call()
+    seconds = time.perf_counter() - start
     peak = _resident("VmHWM") - before
     parts = [result, *getattr(result, "__dict__", {}).values()]
     output = sum(part.nbytes for part in parts if isinstance(part, np.ndarray))
     del result, parts
     delay = max(_delay(call, after) for after in INTERRUPT_AFTER)
     sizes = (output / MB, (peak - output) / MB, allowance / MB + 64, 1000 * delay)
-    return f"| {name} | {' | '.join(f'{size:,.0f}' for size in sizes)} |"
+    return f"| {name} | {seconds:.2f} | {' | '.join(f'{size:,.0f}' for size in sizes)} |"
 
 
 if __name__ == "__main__":
-    print("| Call | Output, MB | Peak beyond it, MB | Allowed, MB | Ctrl-C, ms |")
-    print("|---|---|---|---|---|")
+    print("| Call | Seconds | Output, MB | Peak beyond it, MB | Allowed, MB | Ctrl-C, ms |")
+    print("|---|---|---|---|---|---|")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for line in pool.imap(measure, CASES):
             print(line, flush=True)

@@ -13,7 +13,7 @@ FilterName = Literal["tiles", "screen", "boxes", "postings"]
 
 MANY = 1 << 40  # the queries that an index expects
 
-_SCREEN_COLUMNS = range(12, 32_769)  # beyond, its rounding bound does not hold
+_SCREEN_COLUMNS = range(4, 32_769)  # beyond, its rounding bound does not hold
 _SCREEN_QUERIES = 24  # coding a row costs about as much as its tiles against this many
 _POSTINGS_QUERIES = 100  # likewise for indexing a sparse one
 _BOX_QUERIES = 128  # likewise for putting it in a tree
@@ -50,7 +50,7 @@ def choose_filter(
     if (
         can_use("screen", metric, sparse, farthest)
         and columns in _SCREEN_COLUMNS
-        and queries >= _SCREEN_QUERIES
+        and queries >= _SCREEN_QUERIES + 1500 // columns
         and rows >= max(512, 8 * k)
         and queries * rows * columns >= 20_000_000
     ):

@@ -1,7 +1,7 @@
 # The filter that skips whole boxes of a tree.
 cimport cython
-from libc.math cimport sqrt
-from libc.stdint cimport uint64_t
+from libc.math cimport INFINITY, sqrt
+from libc.stdint cimport int32_t, uint64_t
 
 from nearwise._kernels.simd cimport (
     LANES32, VECTOR_BYTES, batch, load, lowest_bit, real, splat, vmax
@@ -14,6 +14,15 @@ ctypedef fused Gap:  # the steps that grow with each column's gap
 
 cdef enum:
     BOX_QUERIES = 16  # in one step
+    # Up to this k, rows first compete by their totals, and only the winners get exact distances.
+    HEAT_LIMIT = 32
+    HEAT_ENTRIES = 1024  # a power of two
+
+
+cdef union Entry:
+    # A total whose lowest bits are replaced by its number in the heat, so that it sorts as one.
+    double key
+    uint64_t bits
 
 
 @cython.final
@@ -31,6 +40,13 @@ cdef class Boxes(Filter):
         searcher.tree = self.tree
         searcher.pairs = search.measure.pairs(searcher)
         searcher.row = searcher.allocate(2 * self.tree.columns * sizeof(double))
+        # A zero row under cosine is farther than its total says, so it must not set the bound.
+        if search.results.k <= HEAT_LIMIT and not search.measure.formula.unit_rows:
+            searcher.heat_size = search.results.k
+        cdef Precision precision = search.measure.precision
+        searcher.slack = (search.measure.loosen(1) + self.tree.columns * precision.epsilon) ** 4
+        searcher.smallest = 4 * precision.smallest
+        searcher.largest = precision.largest / 2
         return searcher
 
 
@@ -41,6 +57,12 @@ cdef class BoxSearcher(Searcher):
     cdef void* row  # the query, then a data row
     cdef Py_ssize_t slot
     cdef double bound  # on the total of the steps
+    cdef Py_ssize_t heat_size  # k, or 0 without a heat
+    cdef Py_ssize_t entered
+    cdef double leaders[HEAT_LIMIT]  # the keys of the best entries, rising
+    cdef double keys[HEAT_ENTRIES]
+    cdef int32_t places[HEAT_ENTRIES]
+    cdef double slack, smallest, largest
 
     cdef bint advance(self) noexcept nogil:
         cdef Py_ssize_t start = self.task.i0 + self.step * BOX_QUERIES, slot
@@ -48,7 +70,10 @@ cdef class BoxSearcher(Searcher):
         self.open_collector(start, stop)
         for slot in range(stop - start):
             self.slot = slot
+            self.bound = INFINITY
             self.tighten()
+            self.open_heat()
+            self.queries.fetch(min(start + slot + 4, self.task.i1 - 1))
             if self.tree.single:
                 search_tree(self, <float*>self.row)
             else:
@@ -60,16 +85,59 @@ cdef class BoxSearcher(Searcher):
     cdef inline void tighten(self) noexcept nogil:
         cdef double bound = self.pairs.measure.loosen(self.limit(self.slot))
         if self.pairs.formula.unit_rows:
-            bound = sqrt(2 * max(bound, 0.0)) + UNIT_ROW_SLACK * self.pairs.measure.precision.epsilon
+            bound = (
+                sqrt(2 * max(bound, 0.0)) + UNIT_ROW_SLACK * self.pairs.measure.precision.epsilon
+            )
         if self.pairs.formula.root or self.pairs.formula.unit_rows:
             bound = bound * bound + self.pairs.measure.precision.smallest
         # Boxes keep one running sum, whose error grows with the columns.
-        self.bound = bound * (1 + self.tree.columns * self.pairs.measure.precision.epsilon)
+        bound *= 1 + self.tree.columns * self.pairs.measure.precision.epsilon
+        self.bound = min(self.bound, bound)
+
+    cdef inline void open_heat(self) noexcept nogil:
+        cdef Py_ssize_t rank
+        self.entered = 0
+        for rank in range(self.heat_size):
+            self.leaders[rank] = INFINITY
+
+    cdef inline void enter(self, double total, Py_ssize_t place) noexcept nogil:
+        """Insert among the leaders without a branch, and bound by the k-th."""
+        cdef Entry entry
+        cdef Py_ssize_t rank
+        cdef double other
+        entry.key = min(total, self.largest)
+        entry.bits = entry.bits & ~<uint64_t>(HEAT_ENTRIES - 1) | self.entered
+        self.keys[self.entered] = entry.key
+        self.places[self.entered] = <int32_t>place
+        self.entered += 1
+        total = entry.key
+        for rank in range(self.heat_size):
+            other = self.leaders[rank]
+            self.leaders[rank] = min(other, total)
+            total = max(other, total)
+        total = self.leaders[self.heat_size - 1] * self.slack + self.smallest
+        self.bound = min(self.bound, total if total < self.largest else INFINITY)
+
+
+cdef void close_heat(BoxSearcher searcher, real* row) noexcept nogil:
+    """Refine the leaders in order, then any entry that rounding may put level with them."""
+    cdef Entry entry
+    cdef Py_ssize_t at
+    cdef double bound = searcher.bound * searcher.slack + searcher.smallest  # keys are blurred
+    entry.key = INFINITY
+    for at in range(min(searcher.heat_size, searcher.entered)):
+        entry.key = searcher.leaders[at]
+        refine_place(searcher, searcher.places[entry.bits & (HEAT_ENTRIES - 1)], row)
+    for at in range(searcher.entered):
+        if <int>(entry.key < searcher.keys[at]) & <int>(searcher.keys[at] <= bound):
+            refine_place(searcher, searcher.places[at], row)
 
 
 cdef inline void search_tree(BoxSearcher searcher, real* buffer) noexcept nogil:
     cdef Py_ssize_t d = searcher.tree.columns
-    cdef const real* x = read_row(searcher.queries, searcher.collector.start + searcher.slot, buffer)
+    cdef const real* x = read_row(
+        searcher.queries, searcher.collector.start + searcher.slot, buffer
+    )
     cdef Node* root = searcher.tree.roots[searcher.task.group]
     cdef StepName name = searcher.pairs.formula.step
     if not all_finite(x, d):
@@ -83,6 +151,7 @@ cdef inline void search_tree(BoxSearcher searcher, real* buffer) noexcept nogil:
         visit(<Absolute*>NULL, searcher, root, x)
     else:
         visit(<Largest*>NULL, searcher, root, x)
+    close_heat(searcher, buffer + d)
 
 
 cdef void visit(Gap* tag, BoxSearcher searcher, Node* node, const real* x) noexcept nogil:
@@ -127,7 +196,9 @@ cdef void visit_duplicates(BoxSearcher searcher, Py_ssize_t start, Py_ssize_t st
     cdef Py_ssize_t place, position
     for place in range(start, stop):
         position = searcher.tree.places[place]
-        if searcher.admits(searcher.slot, position) and not searcher.refine(searcher.slot, position):
+        if searcher.admits(
+            searcher.slot, position
+        ) and not searcher.refine(searcher.slot, position):
             break
     searcher.tighten()
 
@@ -158,11 +229,11 @@ cdef inline void visit_leaf(
             lane = lowest_bit(hits)
             hits &= hits - 1
             position = searcher.tree.places[start + lane]
-            if (
-                values[lane] <= <real>searcher.bound
-                and searcher.admits(slot, position)
-                and refine_place(searcher, start + lane, <real*>searcher.row + searcher.tree.columns)
-            ):
+            if not (values[lane] <= <real>searcher.bound and searcher.admits(slot, position)):
+                continue
+            if searcher.heat_size and searcher.entered < HEAT_ENTRIES:
+                searcher.enter(values[lane], start + lane)
+            elif refine_place(searcher, start + lane, <real*>searcher.row + searcher.tree.columns):
                 searcher.tighten()
         start += 4 * lanes
 
@@ -174,5 +245,7 @@ cdef inline bint refine_place(BoxSearcher searcher, Py_ssize_t place, real* row)
         return searcher.refine(slot, position)
     for f in range(searcher.tree.columns):
         row[f] = (<const real*>searcher.tree.values)[f * searcher.tree.stride + place]
-    cdef double key = distance_to_row(<DensePairs>searcher.pairs, searcher.collector.start + slot, row)
+    cdef double key = distance_to_row(
+        <DensePairs>searcher.pairs, searcher.collector.start + slot, row
+    )
     return searcher.offer(slot, position, key)

@@ -1,4 +1,4 @@
-# The one source of every instruction set's module. Each file uses only those above it.
+# The one source of every instruction set's module.
 include "memory.pyx"
 include "driver.pyx"
 include "rows.pyx"
@@ -12,7 +12,9 @@ include "matches.pyx"
 include "search.pyx"
 include "codes.pyx"
 include "shortlist.pyx"
+include "byte_tiles.pyx"
 include "screen.pyx"
+include "screen_search.pyx"
 include "tree.pyx"
 include "boxes.pyx"
 include "sparse_pairs.pyx"

@@ -139,7 +139,9 @@ cdef class WithinCollector(Collector):
                 self.fault[0] = OUT_OF_MEMORY
                 return
             self.log = log
-        log.ids[log.count] = self.queries.id(self.start + slot) << self.results.id_bits | found.second
+        log.ids[log.count] = (
+            self.queries.id(self.start + slot) << self.results.id_bits | found.second
+        )
         set_real(log.distances, log.count, found.first, self.results.single)
         log.count += 1
 

@@ -103,7 +103,8 @@ cdef void write_strip(
     real* strip
 ) noexcept nogil:
     cdef Py_ssize_t row_step = worker.out.row_step, step = worker.out.step
-    cdef Py_ssize_t stride = worker.strip_stride, n = worker.tiles.pairs.measure.data.count, q = 0, i, j
+    cdef Py_ssize_t stride = worker.strip_stride, q = 0, i, j
+    cdef Py_ssize_t n = worker.tiles.pairs.measure.data.count
     cdef Py_ssize_t first = max(i0, start) if worker.upper else start
     cdef char* base = worker.out.base
     if worker.strip == NULL:
@@ -192,7 +193,9 @@ cpdef fill_matrix(Measure measure, int layout, array, Py_ssize_t threads, progre
     cdef list workers = []
     for _ in range(schedule.crew(threads)):
         worker = MatrixWorker.__new__(MatrixWorker)
-        worker.tiles = measure.tiles(worker, 0 if by_pairs else queries, 0 if by_pairs else block_rows)
+        worker.tiles = measure.tiles(
+            worker, 0 if by_pairs else queries, 0 if by_pairs else block_rows
+        )
         worker.out = out
         worker.layout = layout
         worker.by_pairs = by_pairs

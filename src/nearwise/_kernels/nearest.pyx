@@ -9,6 +9,8 @@ from libcpp.algorithm cimport pop_heap, push_heap, sort
 from libcpp.mutex cimport mutex
 from libcpp.utility cimport pair
 
+from nearwise._kernels.simd cimport prefetch
+
 ctypedef pair[double, int64_t] Neighbor  # key and id, ordered by both
 
 cdef enum:
@@ -75,6 +77,13 @@ cdef class Nearest(Results):
             (<int64_t*>self.ids.base)[at],
         )
 
+    cdef inline void fetch(self, int64_t query) noexcept nogil:
+        """Boxes take queries in no order, and finish each before its row could arrive."""
+        cdef Py_ssize_t rank
+        for rank in range(min(self.k, 17) // 8 + 1):
+            prefetch(self.distances.base + (query * self.k + 8 * rank) * self.distances.step)
+            prefetch(<int64_t*>self.ids.base + query * self.k + 8 * rank)
+
     cdef void merge(
         self, int64_t query, Neighbor* found, Py_ssize_t count, Neighbor* spare
     ) noexcept nogil:
@@ -118,6 +127,7 @@ cdef class NearestCollector(Collector):
         for slot in range(self.count):
             query = self.queries.id(self.start + slot)
             self.lengths[slot] = 0
+            self.results.fetch(query)
             if (<int64_t*>self.results.filled.base)[query] == self.k:
                 self.limits[slot] = self.results.get(query, self.k - 1)
             else:

@@ -52,7 +52,9 @@ cdef inline double magnitude(bint absolute, double value) noexcept nogil:
     return sqrt(fabs(value)) if absolute else fabs(value)
 
 
-cdef Lengths row_lengths(Formula formula, const EntryArrays* entries, const Span* span) noexcept nogil:
+cdef Lengths row_lengths(
+    Formula formula, const EntryArrays* entries, const Span* span
+) noexcept nogil:
     cdef bint absolute = formula.step == ABSOLUTE
     cdef double peak = 0, total = 0, first, norm
     cdef Py_ssize_t at
@@ -234,7 +236,9 @@ cdef class Indexer(Worker):
             sketch[e] = steps_above(weights[e].weight, WEIGHT_STEPS) << 16 | sketch_key(sketch[e])
         self.post_weights(position, by_rarity(weights, count), count)
 
-    cdef void post_weights(self, Py_ssize_t position, Weight* weights, Py_ssize_t count) noexcept nogil:
+    cdef void post_weights(
+        self, Py_ssize_t position, Weight* weights, Py_ssize_t count
+    ) noexcept nogil:
         """From the commonest term down, so that the sums so far are each term's remainder."""
         cdef double rare = 0, common = 0
         cdef int32_t signature = 0
@@ -267,15 +271,21 @@ cdef class Indexer(Worker):
             self.set_tail(position, tier, rare + common)
             tier += 1
 
-    cdef inline void set_tail(self, Py_ssize_t position, Py_ssize_t tier, double squares) noexcept nogil:
+    cdef inline void set_tail(
+        self, Py_ssize_t position, Py_ssize_t tier, double squares
+    ) noexcept nogil:
         cdef int32_t* word = self.postings.tails + tier // 4 * self.postings.padded + position
-        word[0] |= <int32_t>(<uint32_t>steps_above(sqrtf(<float>squares), NORM_STEPS) << tier % 4 * 8)
+        word[0] |= <int32_t>(
+            <uint32_t>steps_above(sqrtf(<float>squares), NORM_STEPS) << tier % 4 * 8
+        )
 
     cdef void sort_list(self, Term term) noexcept nogil:
         """Part the postings into three arrays, long ones by falling remaining length."""
         cdef Py_ssize_t count = term.count, p
         cdef int32_t* postings = self.postings.list_of(term)
-        cdef int32_t* given = <int32_t*>self.memory.reserve(4 * count * sizeof(int32_t), &self.fault)
+        cdef int32_t* given = <int32_t*>self.memory.reserve(
+            4 * count * sizeof(int32_t), &self.fault
+        )
         if given == NULL:
             return
         cdef int32_t* targets = given + 3 * count
@@ -290,7 +300,9 @@ cdef class Indexer(Worker):
             postings[2 * count + targets[p]] = given[3 * p + 2]
 
 
-cdef void rank_by_remainder(const int32_t* postings, Py_ssize_t count, int32_t* ranks) noexcept nogil:
+cdef void rank_by_remainder(
+    const int32_t* postings, Py_ssize_t count, int32_t* ranks
+) noexcept nogil:
     """A counting sort, in steps of 1 / SORTED_LIST."""
     cdef int32_t starts[SORTED_LIST + 4]
     cdef Py_ssize_t p, total = 0

@@ -77,7 +77,7 @@ cdef class Rows:
     cdef inline const char* address(self, Py_ssize_t position) noexcept nogil:
         return <const char*>self.view.buf + self.row_number(position) * self.stride
 
-    cdef inline void prefetch(self, Py_ssize_t position) noexcept nogil:
+    cdef inline void fetch(self, Py_ssize_t position) noexcept nogil:
         cdef const char* row = self.address(position)
         cdef Py_ssize_t line, size = self.columns * self.view.itemsize
         for line in range(size // CACHE_LINE + 1):

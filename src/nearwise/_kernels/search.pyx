@@ -252,7 +252,7 @@ cdef class TileSearcher(Searcher):
             for slot in range(self.collector.count):
                 for position in range(start, stop):
                     if self.data.order != NULL and position + 4 < stop:
-                        self.data.prefetch(position + 4)
+                        self.data.fetch(position + 4)
                     if self.admits(slot, position):
                         self.refine(slot, position)
             return

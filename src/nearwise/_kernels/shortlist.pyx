@@ -1,5 +1,5 @@
 # A query's candidates, kept with their bounds until it is clear which deserve an exact distance.
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t
 
 from nearwise._kernels.simd cimport (
@@ -66,3 +66,9 @@ cdef float estimate_at_rank(Shortlist* shortlist, Py_ssize_t rank) noexcept nogi
             if count <= rank + rank // 16 + 1:
                 break
     return high
+
+
+cdef inline float rounded_up(double value) noexcept nogil:
+    if value < -3e38:
+        return -3e38
+    return <float>(value + fabs(value) * 3e-7 + 1e-37)

@@ -90,7 +90,9 @@ cdef inline double overlap_term(bint absolute, double x, double y) noexcept nogi
     return x * y
 
 
-cdef double self_overlap(bint absolute, const EntryArrays* entries, const Span* span) noexcept nogil:
+cdef double self_overlap(
+    bint absolute, const EntryArrays* entries, const Span* span
+) noexcept nogil:
     cdef double total = 0, excess = 0, term, value
     cdef Py_ssize_t at
     for at in range(span.start, span.stop):  # Kahan's sum

@@ -8,8 +8,8 @@ from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 from nearwise._kernels.simd cimport (
-    LANES32, as_floats, as_words, floats, fma, fnma, load, load_words, lowest_bit, prefetch, splat, to_float,
-    vsqrt, words
+    LANES32, as_floats, as_words, floats, fma, fnma, load, load_words, lowest_bit, prefetch, splat,
+    to_float, vsqrt, words
 )
 
 cdef enum:
@@ -46,7 +46,9 @@ cdef class SparseFilter(Filter):
         searcher.table = <uint8_t*>searcher.zeros(SKETCH_KEYS)
         searcher.sums = <float*>searcher.zeros(self.postings.padded * sizeof(float))
         searcher.seen = <uint32_t*>searcher.zeros(self.postings.padded // 8 + 4)
-        searcher.candidates = <int32_t*>searcher.allocate((self.postings.rows + 1) * sizeof(int32_t))
+        searcher.candidates = <int32_t*>searcher.allocate(
+            (self.postings.rows + 1) * sizeof(int32_t)
+        )
         return searcher
 
 
@@ -106,7 +108,9 @@ cdef class SparseSearcher(Searcher):
         self.count = self.listed = self.settled = 0
         self.spent = 0
         for at in range(span.start, span.stop):
-            number = self.postings.vocabulary.find(column_at(&self.sparse.queries, at), self.task.group)
+            number = self.postings.vocabulary.find(
+                column_at(&self.sparse.queries, at), self.task.group
+            )
             if number != ABSENT:
                 value = magnitude(self.sparse.absolute, value_at(&self.sparse.queries, at))
                 value = value * lengths.first * lengths.second
@@ -183,8 +187,12 @@ cdef class SparseSearcher(Searcher):
             promises[at] = promise
         for c in range(min(count, self.search.results.k + 4)):
             span = span_at(self.data, promises[c].position)
-            prefetch(<const char*>self.sparse.data.columns + span.start * (4 << self.sparse.data.wide))
-            prefetch(<const char*>self.sparse.data.values + span.start * (8 >> self.sparse.data.single))
+            prefetch(
+                <const char*>self.sparse.data.columns + span.start * (4 << self.sparse.data.wide)
+            )
+            prefetch(
+                <const char*>self.sparse.data.values + span.start * (8 >> self.sparse.data.single)
+            )
         for c in range(count):
             if self.may_qualify(promises[c]) and self.verify(promises[c].position):
                 self.tighten()
@@ -201,7 +209,9 @@ cdef class SparseSearcher(Searcher):
         return total * <float>((1 + BOUND_SLACK) / NORM_STEPS / WEIGHT_STEPS)
 
     cdef inline bint may_qualify(self, Promise promise) noexcept nogil:
-        cdef double norm = 1 if self.pairs.formula.unit_rows else self.postings.norms[promise.position]
+        cdef double norm = 1
+        if not self.pairs.formula.unit_rows:
+            norm = self.postings.norms[promise.position]
         return not norm * (self.norm * promise.cosine - self.alpha * norm) < self.cut
 
     cdef inline bint verify(self, Py_ssize_t position) noexcept nogil:
@@ -343,7 +353,9 @@ cdef class SparseSearcher(Searcher):
             losers = 0
             for v in range(4):
                 p = first + v * LANES32
-                score = fma(to_float(load_words(tails + p) >> shift & words(255)), tail, load(sums + p))
+                score = fma(
+                    to_float(load_words(tails + p) >> shift & words(255)), tail, load(sums + p)
+                )
                 splat(<float>0).store(sums + p)
                 if not unit_rows:
                     score = load(norms + p) * fnma(alpha, load(norms + p), norm * score)

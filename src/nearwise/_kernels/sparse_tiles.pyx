@@ -143,7 +143,9 @@ cdef void finish_overlaps(SparseTiles tiles, const Span* x, real* out) noexcept 
         for j in range(FINISH_ROWS // LANES64):
             value = from_overlaps(
                 tiles.pairs.formula, sizeof(real) == 4, load(overlaps + j * LANES64),
-                load(masses + j * LANES64), size, load(tiles.sizes + first + j * LANES64), x.stop - x.start
+                load(masses + j * LANES64), size, load(
+                    tiles.sizes + first + j * LANES64
+                ), x.stop - x.start
             )
             value.store(&values[j * LANES64])
             total = total + value

@@ -142,7 +142,9 @@ cdef class DenseMeasure(Measure):
 
     cdef Py_ssize_t data_block_rows(self, Py_ssize_t most) noexcept:
         cdef Py_ssize_t rows = DATA_BLOCK_BYTES // (self.columns * self.precision.size)
-        return round_up(max(1, min(rows, most, self.data.count)), PANEL_BYTES // self.precision.size)
+        return round_up(
+            max(1, min(rows, most, self.data.count)), PANEL_BYTES // self.precision.size
+        )
 
 
 @cython.final
@@ -273,7 +275,9 @@ cdef inline const real* tile_row(
     return buffer
 
 
-cdef void size_up(DenseTiles tiles, Block* block, const real* values, Py_ssize_t count) noexcept nogil:
+cdef void size_up(
+    DenseTiles tiles, Block* block, const real* values, Py_ssize_t count
+) noexcept nogil:
     if not tiles.transformed:
         block.sizes = magnitudes(values, count)
         if isnan(block.sizes.peak):

@@ -46,7 +46,9 @@ cdef class Vocabulary:
 
     cdef bint resize(self, int bits, Fault* fault) noexcept nogil:
         cdef Py_ssize_t slots = <Py_ssize_t>1 << bits, kept = 0, at
-        cdef Slot* table = <Slot*>self.table_memory.reserve((slots + self.count) * sizeof(Slot), fault)
+        cdef Slot* table = <Slot*>self.table_memory.reserve(
+            (slots + self.count) * sizeof(Slot), fault
+        )
         self.terms = <Term*>self.term_memory.reserve(slots // 2 * sizeof(Term), fault)
         if table == NULL or self.terms == NULL:
             return False
@@ -64,7 +66,9 @@ cdef class Vocabulary:
     cdef inline Slot* slot(self, int64_t column, Py_ssize_t group) noexcept nogil:
         """Where the term is, or would be."""
         cdef uint64_t golden = 0x9E3779B97F4A7C15ULL, mask = (<uint64_t>1 << self.bits) - 1
-        cdef uint64_t at = (<uint64_t>column + <uint64_t>group * golden) * golden >> (64 - self.bits)
+        cdef uint64_t at = (
+            <uint64_t>column + <uint64_t>group * golden
+        ) * golden >> (64 - self.bits)
         while self.table[at].number != ABSENT and (
             self.table[at].column != column or self.table[at].group != group
         ):
@@ -86,7 +90,9 @@ cdef class Vocabulary:
         cdef int64_t column
         for at in range(span.stop - span.start):
             column = column_at(entries, span.start + at)
-            numbers[at] = <int32_t>column if self.table == NULL else self.enter(column, group, fault)
+            numbers[at] = (
+                <int32_t>column if self.table == NULL else self.enter(column, group, fault)
+            )
             if numbers[at] == ABSENT:
                 return False
             places[at] = self.terms[numbers[at]].count
