@@ -88,6 +88,14 @@ def equal_terms(rng, n, m, d, info):
     return np.repeat(rng.standard_normal((n + m, 2)), -(-d // 2), axis=1)[:, :d]
 
 
+def lost_terms(rng, n, m, d, info):
+    """After the first column's, each product is just too small to change a running sum."""
+    rows = np.full((n + m, d), 0.99 * (float(info.eps) / 2) ** 0.5)
+    rows[:, 0] = 1
+    rows[:, -1] = rng.uniform(-0.4, 0.4, n + m)
+    return rows
+
+
 def aligned_rounding(rng, n, m, d, info):
     """Every value rounds the same way in an 8-bit code, so the screen's errors add up in full."""
     rows = rng.choice([0.49, -0.49, 0.51, 1.49], (n + m, 1)) * rng.choice([1, 1, 1, -1], (n + m, d))
@@ -98,7 +106,7 @@ def aligned_rounding(rng, n, m, d, info):
 MAKERS = (
     *(gaussian, offset, huge_column, huge_rows, clusters, duplicates, grid, near_ties, sphere),
     *(subnormal, tiny, vast, every_scale, worst_first, far_queries, mostly_zero, manifold),
-    *(equal_terms, aligned_rounding),
+    *(equal_terms, lost_terms, aligned_rounding),
 )
 
 

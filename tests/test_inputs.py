@@ -1,3 +1,5 @@
+from collections import deque
+from datetime import date
 from decimal import Decimal
 
 import numpy as np
@@ -143,6 +145,11 @@ STAMP = 1_700_000_000_000_000_001
         (np.array([[0], [STAMP]]), ValueError, "row 1, column 0 is 17.*offset"),
         (np.array([[2**64 - 1]], "u8"), ValueError, "cannot hold exactly"),
         ([[0.5, STAMP]], ValueError, "column 1 is 17"),
+        (deque([[0.5, STAMP]]), ValueError, "column 1 is 17"),
+        (pd.DataFrame([[0.5, STAMP]], columns=["a", "a"]), ValueError, "column 1 is 17"),
+        (pl.DataFrame({"a": [0.5], "t": [Decimal(STAMP)]}), ValueError, "column 't' is 17"),
+        (pl.DataFrame({"a": [0.5], "t": [date(2020, 1, 1)]}), TypeError, "'t' holds times"),
+        (pd.Series([np.ones(2)] * 2), ValueError, "np.stack"),
         ([[2**70 + 1]], ValueError, "cannot hold exactly"),
         (pd.DataFrame({"a": [0.5], "t": [STAMP]}), ValueError, "column 1 is 17"),
         (pl.DataFrame({"a": [0.5], "t": [STAMP]}), ValueError, "column 1 is 17"),
@@ -193,3 +200,9 @@ def test_labels_of_any_type(labels):
 def test_bad_selections(options, error, message):
     with pytest.raises(error, match=message):
         nw.knn(np.eye(2), np.eye(2), 1, **options)
+
+
+@pytest.mark.parametrize("label", [date(2020, 1, 2), pd.Timestamp("2020-01-02")])
+def test_times_match_as_labels_whatever_their_type(label):
+    days = np.array(["2020-01-01", "2020-01-02"], "M8[ns]")
+    assert nw.knn([0], [[0], [1]], 1, by=([label], days)).indices == 1

@@ -60,9 +60,10 @@ def test_any_finite_values(data, metric, width):
 @each_float
 @pytest.mark.parametrize("products", [False, True])
 @pytest.mark.parametrize("columns", [4096, 20_001])
-def test_long_sums(metric, dtype, products, columns, force_form):
+@pytest.mark.parametrize("maker", [samples.equal_terms, samples.lost_terms])
+def test_long_sums(metric, dtype, products, columns, maker, force_form):
     force_form(products)
-    check_all_calls(*samples.make(samples.equal_terms, 7, 17, columns, dtype), metric)
+    check_all_calls(*samples.make(maker, 7, 17, columns, dtype), metric)
 
 
 @each_metric
@@ -110,10 +111,7 @@ def test_hard_cases(x, y, dtype, metric, expected, rows, columns):
         nw.paired(big_x, big_y, metric)[at],
         nw.pdist(np.vstack([big_x[at], big_y]), metric)[at],
     ]
-    if metric == "dot":  # exact only to the size of its terms, but never NaN
-        assert not np.isnan(results).any()
-    else:
-        assert_allclose(results, expected, rtol=1e-5 if dtype == "f4" else 1e-12)
+    assert_allclose(results, expected, rtol=1e-5 if dtype == "f4" else 1e-12)
 
 
 def test_bytes_do_not_wrap():
@@ -198,6 +196,8 @@ def test_bad_out_is_refused_before_anything_is_written():
         nw.pdist(x, out=np.zeros(5))
     with pytest.raises(ValueError, match="overlaps"):
         nw.cdist(x, out=x.T)
+    with pytest.raises(ValueError, match="overlaps"):
+        nw.cdist(x, metric="jaccard", out=x)
     with pytest.raises(ValueError, match="writeable"):
         nw.cdist(x, out=np.broadcast_to(0.0, (4, 4)))
     with pytest.raises(ValueError, match="give only one"):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import samples
 from numpy.testing import assert_array_equal
+from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
 import nearwise as nw
@@ -140,3 +141,41 @@ def test_progress(call, total, capsys):
     assert "100%" in capsys.readouterr().err
     with pytest.raises(ZeroDivisionError):
         call(x, progress=lambda *report: 1 / 0)
+
+
+def test_subnormals_survive_a_library_that_turns_them_off():
+    torch = pytest.importorskip("torch")
+    rows = samples.make(samples.mostly_zero, 3000, 0, 2)[0]
+    expected = nw.knn(rows, k=3)
+    torch.set_flush_denormal(True)
+    try:
+        found = nw.knn(rows, k=3)
+    finally:
+        torch.set_flush_denormal(False)
+    assert_array_equal(found.indices, expected.indices)
+
+
+@linux_only
+def test_child_forked_during_an_add_can_add(run_python):
+    program = """
+        import os, signal, nearwise as nw
+        index = nw.Index([[0]])
+        index.add([1])
+        with index._adding[os.getpid()]:
+            if child := os.fork():
+                print(os.waitpid(child, 0)[1])
+            else:
+                signal.alarm(20)
+                index.add([2])
+                os._exit(len(index) - 3)
+    """
+    assert run_python(program) == "0"
+
+
+def test_steps_that_outlast_a_wave_resume_where_they_stopped(force):
+    """Sparse duplicates are all recomputed, which makes one block take many waves."""
+    rows = csr_array(np.tile(np.linspace(1, 2, 60), (900, 1)))
+    out = np.full((900, 900), -1.0)
+    assert not nw.cdist(rows, rows, "cosine", out=out).any()
+    force("tiles")
+    assert_array_equal(np.diff(nw.within(rows, radius=0, metric="cosine").indptr), 899)

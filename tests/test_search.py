@@ -137,7 +137,7 @@ def test_groups():
         (lambda x: nw.knn(x, x, k=5), ValueError, "only 4 rows"),
         (lambda x: nw.knn(x, k=0), ValueError, "k must be at least 1"),
         (lambda x: nw.knn(x, k=1.5), TypeError, "k must be an integer"),
-        (lambda x: nw.knn(x, 2), ValueError, "data must be 2-D"),
+        (lambda x: nw.knn(x, 2), ValueError, "data must be 2-D.*k="),
         (lambda x: nw.within(x, radius=-1), ValueError, "radius is -1"),
         (lambda x: nw.within(x, radius=np.nan), ValueError, "radius is nan"),
         (lambda x: nw.Index(x).within(x), TypeError, "radius must be"),

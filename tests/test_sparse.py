@@ -58,8 +58,10 @@ def test_accuracy_and_filters_on_hostile_data(metric, dtype, maker, force):
 
 @each_metric
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_long_rows(metric, dtype):
-    x, y = samples.make(samples.equal_terms, 5, 9, 20_001, dtype)
+@pytest.mark.parametrize("maker", [samples.equal_terms, samples.lost_terms])
+@pytest.mark.parametrize("columns", [70, 215, 1000, 20_001])
+def test_long_rows(metric, dtype, maker, columns):
+    x, y = samples.make(maker, 5, 9, columns, dtype)
     oracle.assert_accurate(nw.cdist(sparse.csr_array(x), y, metric), x, y, metric)
 
 
@@ -188,3 +190,11 @@ def test_bad_input():
     ):
         with pytest.raises(error, match=message):
             nw.cdist(rows)
+
+
+@pytest.mark.parametrize(
+    ("shared", "size", "radius"), [(7, 10, 0.3), (19, 20, 0.05), (99, 100, 0.01)]
+)
+def test_jaccard_at_a_round_radius(shared, size, radius):
+    rows = np.arange(size) < np.array([[shared], [size]])
+    assert nw.within(rows, radius=radius, metric="jaccard").distances.tolist() == [radius] * 2

@@ -1,5 +1,6 @@
 """Rows prepared once for many searches."""
 
+import os
 import threading
 from typing import Any, NamedTuple
 
@@ -79,7 +80,7 @@ class Index:
         self._metric = find_metric(metric, params)
         self._params, self._columns, self._threads = params, columns, threads
         self._dtype = None if dtype is None else np.dtype(dtype).name
-        self._adding = threading.Lock()
+        self._adding: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
 
     def _hold(self, storage: Storage, segments: tuple[Segment, ...]) -> None:
         self._contents = _Contents(storage, extend_segments(segments, storage.rows))
@@ -135,7 +136,7 @@ class Index:
         check_finite(new, "rows")
         if len(new) == 0:
             return
-        with self._adding:
+        with self._adding.setdefault(os.getpid(), threading.Lock()):
             old, segments = self._contents
             storage = old.plus(new)
             self._hold(storage, segments if storage.rows.dtype == old.rows.dtype else ())

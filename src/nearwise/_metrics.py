@@ -36,7 +36,7 @@ class Metric:
         self.is_ratio = ratio is not None
         self.binary = binary
         self.signed = step == "product" and not (unit_rows or self.is_ratio)
-        self.formula = engine.Formula(step, root, unit_rows, ratio)
+        self.formula = engine.Formula(step, root, unit_rows, ratio, binary)
 
 
 CATALOGUE = (

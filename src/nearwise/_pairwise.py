@@ -14,7 +14,8 @@ from nearwise._inputs import (
     read_two,
     row_entries,
 )
-from nearwise._inputs.sparse import Sparse
+from nearwise._inputs.dense import as_array
+from nearwise._inputs.sparse import is_sparse
 from nearwise._kernels import engine
 from nearwise._machine import require_memory
 from nearwise._metrics import Metric, find_metric
@@ -70,7 +71,7 @@ def cdist(
         x = y = read(X, "X", found)
     else:
         x, y = read_two(X, Y, _NAMES, found)
-    return _fill(found, x, y, layout, (len(x), len(y)), out, dtype, threads, progress)
+    return _fill(found, x, y, layout, (len(x), len(y)), _apart(out, X, Y), dtype, threads, progress)
 
 
 def pdist(
@@ -98,7 +99,7 @@ def pdist(
             return small
     x = read(X, "X", found)
     shape = (len(x) * (len(x) - 1) // 2,)
-    return _fill(found, x, x, engine.CONDENSED, shape, out, dtype, threads, progress)
+    return _fill(found, x, x, engine.CONDENSED, shape, _apart(out, X), dtype, threads, progress)
 
 
 def paired(
@@ -126,7 +127,7 @@ def paired(
         raise ValueError(
             f"X has {len(x)} rows but Y has {len(y)}; paired needs the same number, cdist does not"
         )
-    return _fill(found, x, y, engine.PAIRED, (len(x),), out, dtype, threads, progress)
+    return _fill(found, x, y, engine.PAIRED, (len(x),), _apart(out, X, Y), dtype, threads, progress)
 
 
 def _fill(
@@ -142,7 +143,7 @@ def _fill(
 ) -> Array:
     pairs = math.prod(shape)
     if out is not None:
-        _check_out(out, shape, dtype, x, y)
+        _check_out(out, shape, dtype)
         dtype = out.dtype
     single, result_type = choose_types(x, y, dtype)
     work = pairs * (row_entries(x) + _PAIR_WORK)
@@ -179,7 +180,7 @@ def _check_inputs(x: Rows, y: Rows) -> None:
         check_finite(y, "Y")
 
 
-def _check_out(out: Array, shape: tuple[int, ...], dtype: DType, x: Rows, y: Rows) -> None:
+def _check_out(out: Array, shape: tuple[int, ...], dtype: DType) -> None:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
     float_type(out.dtype, "out")
@@ -189,6 +190,16 @@ def _check_out(out: Array, shape: tuple[int, ...], dtype: DType, x: Rows, y: Row
         raise ValueError(f"out must have shape {shape}, not {out.shape}")
     if not (out.flags.writeable and out.flags.aligned):
         raise ValueError("out must be writeable and aligned; np.empty makes such an array")
-    inputs = (rows.values if isinstance(rows, Sparse) else rows for rows in (x, y))
-    if any(np.shares_memory(out, values) for values in inputs):
-        raise ValueError("out overlaps an input; give it memory of its own")
+
+
+def _apart(out: Array | None, *inputs: Data) -> Array | None:
+    """`out`, unless it overlaps the user's own objects, which reading may have copied."""
+    if isinstance(out, np.ndarray):
+        for data in inputs:
+            if not isinstance(data, list | tuple | None) and np.shares_memory(out, _values(data)):
+                raise ValueError("out overlaps an input; give it memory of its own")
+    return out
+
+
+def _values(data: Data) -> Array:
+    return np.asarray(getattr(data, "data", ())) if is_sparse(data) else as_array(data, "X")

@@ -51,7 +51,12 @@ def similarity(
 
 def _rescale(values: Array) -> None:
     low, high = (values.min(), values.max()) if values.size else (0, 0)
+    if not np.isfinite([low, high]).all():
+        raise ValueError("transform='minmax' needs finite distances, and some overflow; rescale X")
     if low == high:
         values.fill(1)
-    else:
-        np.divide(np.subtract(high, values, out=values), high - low, out=values)
+        return
+    half = 0.5 if max(-low, high) > 1 else 1  # the range itself could overflow
+    values *= -half
+    values += high * half
+    values /= high * half - low * half

@@ -37,6 +37,7 @@ def read_like(
     else:
         rows = read_dense(data, names[0], one_row=one_row)
         if columns and (order := column_order(column_names(data), columns, names)):
+            dense.check_finite(rows, names[0])  # while an error can still name the user's column
             rows = np.take(rows, order, axis=1)
     if rows.shape[1] != model.shape[1]:
         raise ValueError(

@@ -1,7 +1,7 @@
 """Reads arrays, lists, frames and tensors as 2-D arrays of real numbers."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from functools import partial
 from numbers import Integral, Real
@@ -26,13 +26,13 @@ def read_dense(data: Data, name: str, *, one_row: bool = False) -> Array:
     """
     if type(data) is np.ndarray and data.dtype in _FLOAT_TYPES and data.ndim == 2 and data.size:
         return data
-    array = _as_array(data, name)
+    array = as_array(data, name)
     if array.ndim == 1 and one_row:
         array = array[np.newaxis]
     if array.ndim != 2:
         raise ValueError(
-            f"{name} must be 2-D, a row per item, but has shape {array.shape}. Use "
-            ".reshape(-1, 1) for a single column or .reshape(1, -1) for a single row."
+            f"{name} must be 2-D, a row per item, but has shape {array.shape}. "
+            + _reshaping_advice(array)
         )
     if array.shape[1] == 0:
         raise ValueError(f"{name} has no columns; give it at least one")
@@ -146,10 +146,22 @@ def _remedy(kind: str) -> str:
     return "convert it to plain real numbers"
 
 
-def _as_array(data: Data, name: str) -> Array:
+def _reshaping_advice(array: Array) -> str:
+    if array.ndim == 0:
+        return "If it was meant for another argument, pass it by name, as in k= or metric=."
+    if array.dtype.kind == "O":
+        return "Use np.stack on a column of vectors."
+    return "Use .reshape(-1, 1) for a single column or .reshape(1, -1) for a single row."
+
+
+def as_array(data: Data, name: str) -> Array:
     if hasattr(data, "detach"):  # a tensor: NumPy takes neither gradients nor bfloat16
         data = data.detach()
         data = data.float() if str(data.dtype).endswith("bfloat16") else data
+    schema = data.collect_schema() if hasattr(type(data), "collect_schema") else {}
+    for column, dtype in schema.items():
+        if dtype.is_temporal():  # polars would hand over bare ticks
+            raise TypeError(f"{name} column {column!r} holds times; {_remedy('M')}")
     try:
         return np.asarray(data)
     except (TypeError, ValueError) as error:
@@ -184,13 +196,14 @@ def _check_conversion(data: Data, array: Array, name: str) -> None:
         return
     columns = column_names(data)
     if columns is None or np.ndim(data) == 1:
-        if isinstance(data, list | tuple):
+        if isinstance(data, Sequence):
             _from_objects(np.array(data, object, ndmin=2), name, None)
         return
     for place in np.flatnonzero((abs(array) >= _EXACT_INTEGERS).any(axis=0)):
-        column = np.asarray(data[columns[place]]).reshape(len(array), -1)
-        if column.dtype.kind in "mM":
-            raise TypeError(f"{name} column {columns[place]!r} holds times; {_remedy('M')}")
+        series = data.iloc[:, place] if hasattr(data, "iloc") else data[columns[place]]
+        column = np.asarray(series).reshape(len(array), -1)
+        if column.dtype.kind == "O":
+            _from_objects(column, name, columns[place : place + 1])
         check_integers(column, partial(_in_column, name, int(place)))
 
 

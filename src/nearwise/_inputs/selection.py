@@ -1,5 +1,6 @@
 """Reads `allow=` and `by=`: which data rows each query may match."""
 
+from datetime import date
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ def _read_mask(allow: Any, m: int) -> Array:
     mask = np.asarray(allow)
     if mask.shape != (m,):
         raise ValueError(f"allow must have one boolean for each of {m} data rows, not {mask.shape}")
-    if mask.dtype != bool and m:  # 0 and 1 could as well be row numbers
+    if (mask.dtype != bool and m) or np.ma.is_masked(allow):  # 0 and 1 could as well be row numbers
         raise TypeError(
             f"allow must be a boolean mask with nothing missing, not {mask.dtype}. "
             "Use .astype(bool) for 0 and 1, or np.isin(np.arange(len(data)), rows) for row numbers."
@@ -63,6 +64,8 @@ def _labels(given: Any, count: int, side: str) -> Array:
     labels = np.atleast_1d(given)
     if isinstance(given, list | tuple) and labels.dtype.kind in "USf":
         labels = np.array(given, object)  # NumPy would turn 1, "1" and NaN into text alike
+    elif labels.dtype.kind == "T":
+        labels = labels.astype(object)
     if labels.shape != (count,):
         raise ValueError(f"by must have one label for each of {count} {side} rows: {labels.shape}")
     missing = np.ma.getmaskarray(given) if np.ma.isMaskedArray(given) else np.zeros(0, bool)
@@ -74,7 +77,13 @@ def _labels(given: Any, count: int, side: str) -> Array:
         raise ValueError(
             f"by has no label for {side} row {missing.argmax()}; fill it or drop the row"
         )
+    if labels.dtype.kind == "O" and count and all(map(_is_naive_time, labels)):
+        return np.array([np.datetime64(label.isoformat()) for label in labels])
     return labels
+
+
+def _is_naive_time(label: Any) -> bool:
+    return isinstance(label, date) and getattr(label, "tzinfo", None) is None
 
 
 def _is_missing(label: Any) -> bool:
@@ -106,4 +115,4 @@ def _encode(queries: Array, data: Array) -> tuple[Array, Array]:
 
 def _sort_of(label: Any) -> str:
     kind = np.asarray(label).dtype.kind
-    return "number" if kind in "biuf" else kind
+    return "number" if kind in "biuf" else type(label).__name__ if kind == "O" else kind

@@ -13,7 +13,6 @@ ctypedef fused Gap:  # the steps that grow with each column's gap
     Largest
 
 cdef enum:
-    BOX_QUERIES = 16  # in one step
     # Up to this k, rows first compete by their totals, and only the winners get exact distances.
     HEAT_LIMIT = 32
     HEAT_ENTRIES = 1024  # a power of two
@@ -52,10 +51,9 @@ cdef class Boxes(Filter):
 
 @cython.final
 @cython.internal
-cdef class BoxSearcher(Searcher):
+cdef class BoxSearcher(QuerySearcher):
     cdef Tree tree
     cdef void* row  # the query, then a data row
-    cdef Py_ssize_t slot
     cdef double bound  # on the total of the steps
     cdef Py_ssize_t heat_size  # k, or 0 without a heat
     cdef Py_ssize_t entered
@@ -64,23 +62,14 @@ cdef class BoxSearcher(Searcher):
     cdef int32_t places[HEAT_ENTRIES]
     cdef double slack, smallest, largest
 
-    cdef bint advance(self) noexcept nogil:
-        cdef Py_ssize_t start = self.task.i0 + self.step * BOX_QUERIES, slot
-        cdef Py_ssize_t stop = min(start + BOX_QUERIES, self.task.i1)
-        self.open_collector(start, stop)
-        for slot in range(stop - start):
-            self.slot = slot
-            self.bound = INFINITY
-            self.tighten()
-            self.open_heat()
-            self.queries.fetch(min(start + slot + 4, self.task.i1 - 1))
-            if self.tree.single:
-                search_tree(self, <float*>self.row)
-            else:
-                search_tree(self, <double*>self.row)
-        self.collector.end()
-        self.pairs_done += (stop - start) * (self.task.j1 - self.task.j0)
-        return stop == self.task.i1
+    cdef void answer(self) noexcept nogil:
+        self.bound = INFINITY
+        self.tighten()
+        self.open_heat()
+        if self.tree.single:
+            search_tree(self, <float*>self.row)
+        else:
+            search_tree(self, <double*>self.row)
 
     cdef inline void tighten(self) noexcept nogil:
         cdef double bound = self.pairs.measure.loosen(self.limit(self.slot))

@@ -7,7 +7,9 @@ from libcpp.atomic cimport atomic
 from libcpp.vector cimport vector
 from openmp cimport omp_get_max_threads, omp_get_wtime
 
-from nearwise._kernels.simd cimport CPU_HAS_AVX2, stop_thread_pool
+from nearwise._kernels.simd cimport (
+    CPU_HAS_AVX2, keep_subnormals, restore_subnormals, stop_thread_pool
+)
 
 cdef double WAVE_SECONDS = 0.05  # signals and progress are handled between waves
 
@@ -27,11 +29,17 @@ cdef class Worker(Owner):
     cdef Task task
     cdef Py_ssize_t step  # 0 at the start of a task
     cdef int64_t pairs_done
+    cdef double deadline
     cdef Fault fault
 
     cdef bint advance(self) noexcept nogil:
         """Take one step, and say whether that finished the task."""
         return True
+
+    @cython.final
+    cdef inline bint is_late(self) noexcept nogil:
+        """Whether the wave is over. A step whose cost is hard to foresee should then end."""
+        return omp_get_wtime() > self.deadline
 
 
 @cython.final
@@ -62,15 +70,18 @@ cdef class Schedule:
 
     cdef void work(self, Worker worker, double deadline) noexcept nogil:
         cdef Py_ssize_t task
+        cdef unsigned mode = keep_subnormals()
+        worker.deadline = deadline
         while worker.fault == NO_FAULT:
             if worker.step == 0:
                 task = self.taken.fetch_add(1)
                 if task >= <Py_ssize_t>self.tasks.size():
-                    return
+                    break
                 worker.task = self.tasks[task]
             worker.step = 0 if worker.advance() else worker.step + 1
-            if omp_get_wtime() > deadline:
-                return
+            if worker.is_late():
+                break
+        restore_subnormals(mode)
 
     cdef int run(self, list workers, progress) except -1:
         """Do every task. `progress`, unless None, is given the pairs done since its last call."""

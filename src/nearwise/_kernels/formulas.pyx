@@ -64,11 +64,12 @@ cdef class Formula:
     With a `ratio` r, it is 1 - (2 - r) x.y / (x.x + y.y - r x.y): Tanimoto's for 1, Dice's for 0.
     """
     cdef StepName step
-    cdef bint root, unit_rows, is_ratio
+    cdef bint root, unit_rows, is_ratio, binary
     cdef double ratio
     cdef bint signed_values  # distances can be negative, and a row is not at 0 from itself
 
-    def __init__(self, step, root, unit_rows, ratio):
+    def __init__(self, step, root, unit_rows, ratio, binary):
+        self.binary = binary
         self.step = STEPS[step]
         self.root = root
         self.unit_rows = unit_rows

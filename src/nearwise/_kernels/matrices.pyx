@@ -72,29 +72,35 @@ cdef class MatrixWorker(Worker):
     cdef bint by_pairs
     cdef bint upper  # only pairs with i <= j are computed
     cdef Py_ssize_t block_rows, strip_queries, strip_stride
+    cdef Py_ssize_t start, query  # the current block of data, and its next strip
     cdef void* strip  # NULL where tiles can write straight to the output
 
     cdef bint advance(self) noexcept nogil:
         cdef Task task = self.task
-        cdef Py_ssize_t start = max(task.j0, task.i0 if self.upper else 0), i = task.i0, count
-        start += self.step * self.block_rows
-        cdef Py_ssize_t stop = min(start + self.block_rows, task.j1)
-        if start >= stop:
-            return True
+        cdef Py_ssize_t count, covered
         if self.step == 0:
+            self.start = max(task.j0, task.i0 if self.upper else 0)
+            self.query = task.i0
+            if self.start >= task.j1:
+                return True
             self.tiles.load_queries(task.i0, task.i1, self.by_pairs)
-        self.tiles.load_data(start, stop)
+        cdef Py_ssize_t stop = min(self.start + self.block_rows, task.j1)
         cdef Py_ssize_t last = min(task.i1, stop) if self.upper else task.i1
-        while i < last and self.fault == NO_FAULT:
-            count = min(self.strip_queries, last - i)
+        if self.query == task.i0:
+            self.tiles.load_data(self.start, stop)
+        while self.query < last and self.fault == NO_FAULT:
+            count = min(self.strip_queries, last - self.query)
             if self.tiles.pairs.measure.precision.single:
-                write_strip(self, i, count, start, stop, <float*>self.strip)
+                write_strip(self, self.query, count, self.start, stop, <float*>self.strip)
             else:
-                write_strip(self, i, count, start, stop, <double*>self.strip)
-            self.pairs_done += count * (stop - (max(i, start) if self.upper else start)) * (
-                2 if self.upper and self.layout == SQUARE_OF_SELF else 1
-            )
-            i += count
+                write_strip(self, self.query, count, self.start, stop, <double*>self.strip)
+            covered = count * (stop - (max(self.query, self.start) if self.upper else self.start))
+            self.pairs_done += covered * (2 if self.upper and self.layout == SQUARE_OF_SELF else 1)
+            self.query += count
+            if self.query < last and self.is_late():
+                return False
+        self.start = stop
+        self.query = task.i0
         return stop == task.j1
 
 

@@ -1,6 +1,7 @@
 # The distance of one pair of dense rows, accurate at any magnitude.
 cimport cython
 from libc.math cimport INFINITY, NAN, frexp, isfinite, isnan, ldexp, sqrt
+from libc.math cimport fma as exact_fma
 from libc.string cimport memset
 
 from nearwise._kernels.simd cimport (
@@ -133,7 +134,16 @@ cdef double rescaled_dot(const real* x, const real* y, Py_ssize_t d, real* spare
     """The dot product where a term overflowed, though the sum may not."""
     cdef int exponent = rescale(x, d, magnitudes(x, d).peak, spare)
     exponent += rescale(y, d, magnitudes(y, d).peak, spare + d)
-    return ldexp(dot(spare, spare + d, d), exponent)
+    # Scaled back, even one rounding error would overflow, so each is carried along exactly.
+    cdef double total = 0, errors = 0, term, before
+    cdef Py_ssize_t f
+    for f in range(d):
+        term = <double>spare[f] * spare[d + f]
+        errors += exact_fma(spare[f], spare[d + f], -term)
+        before = total
+        total += term
+        errors += (before - (total - (total - before))) + (term - (total - before))
+    return ldexp(total + errors, exponent)
 
 
 cdef double cosine(

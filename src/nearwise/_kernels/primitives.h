@@ -1,4 +1,4 @@
-// What xsimd and Cython lack: byte arithmetic, and three compiler and runtime hooks.
+// What xsimd and Cython lack: byte arithmetic, and a few compiler and runtime hooks.
 #pragma once
 #include <omp.h>
 #include <xsimd/xsimd.hpp>
@@ -55,6 +55,19 @@ inline void prefetch(const void* address) {
     __builtin_prefetch(address, 0, 3);
     asm volatile("");  // or gcc finds a function of prefetches pure, and drops its calls
 }
+#endif
+
+// The bounds count on subnormal numbers, which some libraries turn off for their thread.
+#if XSIMD_WITH_SSE2
+inline unsigned keep_subnormals() {
+    unsigned mode = _mm_getcsr();
+    if (mode & 0x8040) _mm_setcsr(mode & ~0x8040u);
+    return mode;
+}
+inline void restore_subnormals(unsigned mode) { if (mode & 0x8040) _mm_setcsr(mode); }
+#else
+inline unsigned keep_subnormals() { return 0; }
+inline void restore_subnormals(unsigned) {}
 #endif
 
 inline void stop_thread_pool() {

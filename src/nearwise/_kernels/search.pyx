@@ -12,6 +12,7 @@ cpdef enum:  # the outcomes of a pass for a query
 
 cdef enum:
     LIST_BYTES = 2 * 1024 * 1024  # for a worker's running results
+    STEP_QUERIES = 16
 
 
 @cython.internal
@@ -23,7 +24,8 @@ cdef class Searcher(Worker):
     cdef Collector collector
     cdef double sign
     cdef bint zero_is_best, revisits
-    cdef Py_ssize_t block_rows, block_stride
+    cdef Py_ssize_t block_rows, block_stride, turn
+    cdef Py_ssize_t resume_slot  # set by a scan that was late, to go on from there
     cdef Py_ssize_t next_start  # of the block after this one
 
     cdef void begin(self) noexcept nogil:
@@ -46,16 +48,18 @@ cdef class Searcher(Worker):
             self.block_stride = <Py_ssize_t>(0.618 * blocks) + 1
             while gcd(self.block_stride, blocks) != 1:
                 self.block_stride += 1
+            self.turn = 0
             self.open_collector(self.task.i0, self.task.i1)
             self.begin()
-        cdef Py_ssize_t start = (first + self.step * self.block_stride % blocks) * self.block_rows
-        self.next_start = (first + (self.step + 1) * self.block_stride % blocks) * self.block_rows
+        cdef Py_ssize_t start = (first + self.turn * self.block_stride % blocks) * self.block_rows
         cdef Py_ssize_t stop = min(start + self.block_rows, self.task.j1)
-        if self.step < blocks:
+        self.next_start = (first + (self.turn + 1) * self.block_stride % blocks) * self.block_rows
+        if self.turn < blocks:
             self.scan(max(start, self.task.j0), stop)
         else:
-            self.revisit(max(start, self.task.j0), stop, self.step == blocks)
-        if self.step < blocks * (2 if self.revisits else 1) - 1:
+            self.revisit(max(start, self.task.j0), stop, self.turn == blocks)
+        self.turn += self.resume_slot == 0
+        if self.turn < blocks * (2 if self.revisits else 1):
             return False
         self.end()
         self.collector.end()
@@ -108,6 +112,31 @@ cdef class Searcher(Worker):
             return False
         self.collector.add(slot, found)
         return True
+
+
+@cython.internal
+cdef class QuerySearcher(Searcher):
+    """For filters that take one query at a time through a whole group. They override `answer`."""
+    cdef Py_ssize_t next_query, slot
+
+    cdef void answer(self) noexcept nogil:
+        pass
+
+    cdef bint advance(self) noexcept nogil:
+        if self.step == 0:
+            self.next_query = self.task.i0
+        self.open_collector(self.next_query, min(self.next_query + STEP_QUERIES, self.task.i1))
+        self.slot = 0
+        while self.slot < self.collector.count:
+            self.queries.fetch(min(self.next_query + 4, self.task.i1 - 1))
+            self.answer()
+            self.slot += 1
+            self.next_query += 1
+            self.pairs_done += self.task.j1 - self.task.j0
+            if self.fault != NO_FAULT or self.is_late():
+                self.collector.count = self.slot
+        self.collector.end()
+        return self.next_query == self.task.i1
 
 
 cdef class Filter:
@@ -247,7 +276,9 @@ cdef class TileSearcher(Searcher):
 
     cdef void scan(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef Py_ssize_t slot, position
-        self.pairs_done += self.collector.count * (stop - start)
+        if self.resume_slot == 0:
+            self.pairs_done += self.collector.count * (stop - start)
+            self.tiles.load_data(start, stop)
         if self.tiles.by_pairs:
             for slot in range(self.collector.count):
                 for position in range(start, stop):
@@ -255,9 +286,7 @@ cdef class TileSearcher(Searcher):
                         self.data.fetch(position + 4)
                     if self.admits(slot, position):
                         self.refine(slot, position)
-            return
-        self.tiles.load_data(start, stop)
-        if self.pairs.measure.precision.single:
+        elif self.pairs.measure.precision.single:
             scan_tiles(self, start, stop - start, <float*>self.strip)
         else:
             scan_tiles(self, start, stop - start, <double*>self.strip)
@@ -266,11 +295,13 @@ cdef class TileSearcher(Searcher):
 cdef void scan_tiles(
     TileSearcher searcher, Py_ssize_t start, Py_ssize_t count, real* strip
 ) noexcept nogil:
-    cdef Py_ssize_t slot, in_tile, slots = searcher.collector.count
-    for slot in range(slots):
+    cdef Py_ssize_t slot, in_tile, first = searcher.resume_slot, slots = searcher.collector.count
+    searcher.resume_slot = 0
+    for slot in range(first, slots):
         in_tile = slot % TILE_QUERIES
         if in_tile == 0:
-            if searcher.fault != NO_FAULT:
+            if searcher.fault != NO_FAULT or (slot > first and searcher.is_late()):
+                searcher.resume_slot = slot
                 return
             searcher.tiles.fill(
                 searcher.collector.start + slot, min(slots - slot, <Py_ssize_t>TILE_QUERIES), start,

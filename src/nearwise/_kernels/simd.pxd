@@ -73,6 +73,8 @@ cdef extern from "primitives.h" namespace "nearwise" nogil:
     words broadcast_long(int64_t)
     int lowest_bit(uint64_t)
     void prefetch(const void*)
+    unsigned keep_subnormals()
+    void restore_subnormals(unsigned)
     void stop_thread_pool()
 
 

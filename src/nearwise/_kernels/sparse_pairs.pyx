@@ -12,8 +12,10 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t
 from nearwise._kernels.simd cimport batch_bool, doubles, select, splat, vmax, vsqrt
 
 cdef enum:
-    SAFE_DRIFT = 256  # terms in an overlap of mass 1 that stay within 1e-14
+    SAFE_DRIFT = 80  # terms in an overlap of mass 1 that stay within 1e-14
     CHECK_ROWS = 1 << 16  # between looks for Ctrl-C
+
+cdef double NEAR_DUPLICATE = 2.0 ** -20  # closer pairs are recomputed, to keep their digits
 
 
 cdef struct Span:
@@ -121,28 +123,27 @@ cdef inline doubles from_overlaps(
 ) noexcept nogil:
     """Distances between rows of sizes a and b; NaN if at risk, given at most so many terms.
 
-    A running sum of n terms is off by about n / 8 epsilons of its mass, the sum of their sizes, at
-    worst (docs/bounds.md). Masses matter only where `needs_mass` says so.
+    A running sum of n terms is off by at most n / 2 epsilons of its mass, the sum of their sizes
+    (docs/bounds.md). Masses matter only where `needs_mass` says so.
     """
     cdef doubles zero = splat(<double>0), one = splat(<double>1), unknown = splat(<double>NAN)
-    cdef doubles shares, values
-    cdef double drift = (terms + 32) * (2.0 ** -24 if single else 1.0)
+    cdef doubles values, whole
+    cdef double drift = 0 if formula.binary else (terms + 8) * (2.0 ** -24 if single else 1.0)
     cdef batch_bool[double] safe
-    if formula.step != PRODUCT:
-        values = (a + b) - (overlaps + overlaps)
-        safe = (a + b) * splat(drift / 16384) <= values
-        return select(safe, vsqrt(values) if formula.root else values, unknown)
     if formula.signed_values:
-        return zero - overlaps * (a * b)
+        return zero - overlaps * (a * b) if drift <= 100 * SAFE_DRIFT else unknown
     if formula.unit_rows:
-        shares = overlaps * (a * b)
+        values = one - vmax(overlaps * (a * b), zero - one)
         safe = masses * (a * b) * splat(drift) <= splat(<double>SAFE_DRIFT)
-    else:
-        values = (a + b) - splat(formula.ratio) * overlaps
-        shares = select(values <= zero, one, splat(2 - formula.ratio) * overlaps / values)
-        safe = masses * splat(drift * (2 - formula.ratio)) <= values * splat(<double>SAFE_DRIFT)
-    safe = safe & (shares < splat(1 - 2.0 ** -20))  # near-duplicates keep their digits too
-    return select(safe, one - vmax(shares, zero - one), unknown)
+        return select(safe & (splat(NEAR_DUPLICATE) < values), values, unknown)
+    values = (a + b) - (overlaps + overlaps)
+    if not formula.is_ratio:
+        safe = (a + b) * splat(drift / (100 * SAFE_DRIFT)) <= values
+        return select(safe, vsqrt(values) if formula.root else values, unknown)
+    whole = (a + b) - splat(formula.ratio) * overlaps
+    values = select(whole <= zero, zero, values / whole)  # one rounding, where these are counts
+    safe = masses * splat(2 * drift) <= whole * splat(<double>SAFE_DRIFT)
+    return select(safe & (splat(NEAR_DUPLICATE * (drift > 0)) <= values), values, unknown)
 
 
 cdef double ratio_distance(double ratio, double* rows, Py_ssize_t d) noexcept nogil:
@@ -194,7 +195,8 @@ cdef class SparsePairs(Pairs):
         return (
             self.formula.step == PRODUCT
             and not self.measure.precision.single
-            and x.stop - x.start > SAFE_DRIFT - 40
+            and not self.formula.binary
+            and x.stop - x.start > SAFE_DRIFT // 2 - 10
         )
 
     cdef inline double finish(

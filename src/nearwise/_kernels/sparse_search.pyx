@@ -13,7 +13,6 @@ from nearwise._kernels.simd cimport (
 )
 
 cdef enum:
-    SPARSE_QUERIES = 8  # in one step
     CANDIDATES = 64  # gathered before their rows are fetched
     SIGNATURE_TERMS = 40  # against more, every signature matches some
     # Rough nanoseconds, to choose between walking and sweeping.
@@ -54,7 +53,7 @@ cdef class SparseFilter(Filter):
 
 @cython.final
 @cython.internal
-cdef class SparseSearcher(Searcher):
+cdef class SparseSearcher(QuerySearcher):
     cdef Postings postings
     cdef SparsePairs sparse
     cdef Growing memory
@@ -65,8 +64,7 @@ cdef class SparseSearcher(Searcher):
     cdef Py_ssize_t listed, settled  # of the candidates
 
     # The current query.
-    cdef Py_ssize_t slot, count
-    cdef const Span* span
+    cdef Py_ssize_t count
     cdef Weight* weights  # of its terms that the data has, rarest first
     cdef double norm
     cdef double spent
@@ -74,25 +72,19 @@ cdef class SparseSearcher(Searcher):
     cdef double alpha, cut
     cdef float needed  # and so only if the cosine is at least this
 
-    cdef bint advance(self) noexcept nogil:
-        cdef Py_ssize_t start = self.task.i0 + self.step * SPARSE_QUERIES, slot, e
-        cdef Py_ssize_t stop = min(start + SPARSE_QUERIES, self.task.i1)
-        self.open_collector(start, stop)
-        for slot in range(stop - start):
-            if not self.load_query(slot):
-                return True
-            if not (self.walk() and (self.needed > 0 or self.take_strangers())):
-                self.sweep()
-            for e in range(self.count):
-                self.table[sketch_key(self.weights[e].number)] = 0
-            for e in range(self.listed):
-                self.seen[self.candidates[e] >> 5] = 0
-        self.collector.end()
-        self.pairs_done += (stop - start) * (self.task.j1 - self.task.j0)
-        return stop == self.task.i1
+    cdef void answer(self) noexcept nogil:
+        cdef Py_ssize_t e
+        if not self.load_query():
+            return
+        if not (self.walk() and (self.needed > 0 or self.take_strangers())):
+            self.sweep()
+        for e in range(self.count):
+            self.table[sketch_key(self.weights[e].number)] = 0
+        for e in range(self.listed):
+            self.seen[self.candidates[e] >> 5] = 0
 
-    cdef bint load_query(self, Py_ssize_t slot) noexcept nogil:
-        cdef const Span* span = span_at(self.queries, self.collector.start + slot)
+    cdef bint load_query(self) noexcept nogil:
+        cdef const Span* span = span_at(self.queries, self.collector.start + self.slot)
         cdef Py_ssize_t entries = span.stop - span.start, at
         cdef Lengths lengths = row_lengths(self.pairs.formula, &self.sparse.queries, span)
         # Enlarged weights cover the rounding of float32 sums over them.
@@ -102,8 +94,6 @@ cdef class SparseSearcher(Searcher):
         cdef Weight* weights = reserve_weights(self.memory, entries, &self.fault)
         if weights == NULL:
             return False
-        self.slot = slot
-        self.span = span
         self.norm = lengths.norm
         self.count = self.listed = self.settled = 0
         self.spent = 0

@@ -200,6 +200,8 @@ cdef class DenseTiles(Tiles):
             self.finish = Finish(0.5, 0, 0, 2, False)
         elif formula.step == PRODUCT:
             self.finish = Finish(-1, -precision.largest, 0, INFINITY, False)
+        if self.step == PRODUCT and not (formula.root or formula.signed_values):
+            self.chunk //= 2  # after one large term, a chunk can lose all its others to rounding
         self.transformed = self.expanded or formula.unit_rows
 
     cdef void prepare_queries(self) noexcept nogil:

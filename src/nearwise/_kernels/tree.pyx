@@ -272,9 +272,10 @@ cdef real choose_pivot(const real* column, Py_ssize_t count, real low, real high
     if pivot > low:
         return pivot
     if real is float:
-        return nextafterf(low, INFINITY)
+        pivot = nextafterf(low, INFINITY)
     else:
-        return nextafter(low, INFINITY)
+        pivot = nextafter(low, INFINITY)
+    return pivot if pivot > low else high  # where subnormal numbers count as zero
 
 
 cdef Py_ssize_t partition(
