@@ -57,8 +57,8 @@ CASES: dict[str, Callable[[], Case]] = {
         nw.knn, _rows(2000, 128), _rows(10**6, 128), threads=64
     ),
     "knn 1000000x2000x64": lambda: _search(nw.knn, _rows(10**6, 64), _rows(2000, 64)),
-    "within 10000x100000x64, radius 750": lambda: _search(
-        nw.within, _rows(10_000, 64), _rows(100_000, 64), radius=750
+    "within 4000x100000x64, radius 750": lambda: _search(
+        nw.within, _rows(4000, 64), _rows(100_000, 64), radius=750
     ),
     "Index 1000000x128": lambda: _index(_rows(10**6, 128)),
     "knn, self-search, million-names": lambda: _documents(nw.knn, "million-names", "trigrams"),

@@ -10,7 +10,7 @@ from libcpp.algorithm cimport sort
 
 cdef enum:
     FIRST_LOG_ENTRIES = 1 << 10
-    LOG_ENTRIES = 3 << 20  # over 32 MB, so that malloc returns a freed log to the system
+    LOG_ENTRIES = 2_800_000  # over 32 MiB, so that malloc returns a freed log to the system
     SORT_TASK_ENTRIES = 1 << 16
     FORGOTTEN = -1
 

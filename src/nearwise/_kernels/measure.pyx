@@ -54,7 +54,7 @@ cdef class Measure:
     @cython.final
     cdef inline double loosen(self, double limit) noexcept nogil:
         """No pair whose reported key is at most `limit` has a true or filtered key above this."""
-        cdef double slack = RELATIVE_SLACK * self.precision.epsilon * (1 + (self.columns >> 17))
+        cdef double slack = RELATIVE_SLACK * self.precision.epsilon
         limit = max(limit, -self.precision.largest)
         if self.formula.unit_rows:  # 1 - cos, which is used from 1/64 up, has an absolute error
             limit += min(fabs(limit) * 64, 1.0) * COSINE_ERROR * self.precision.epsilon

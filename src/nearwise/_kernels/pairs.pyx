@@ -10,17 +10,23 @@ from nearwise._kernels.simd cimport (
 )
 
 cdef enum:
-    FOLD_VECTORS = 64  # 16 terms in each of four accumulators, then on in double precision
+    FOLD_VECTORS = 64  # 16 terms in each of four accumulators, then on in a compensated double
 
 # Below this, 1 - cos has lost too many digits to rank by, and half the squared chord is used.
 cdef double CLOSE_COSINE = 1.0 / 64
+
+
+cdef inline double addition_error(double a, double b) noexcept nogil:
+    """Exactly what rounding takes from a + b (Knuth's two-sum)."""
+    cdef double b_taken = (a + b) - a
+    return (a - ((a + b) - b_taken)) + (b - b_taken)
 
 
 cdef inline double fold(Step* tag, const real* x, const real* y, Py_ssize_t d) noexcept nogil:
     """The total of a step over two rows, in an order that depends on `d` alone."""
     cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), whole = d - d % lanes, f, stop
     cdef batch[real] zero = splat(<real>0), a, b, c, e
-    cdef double total, part
+    cdef double total, part, errors = 0
     a = zero
     for f in range(whole, d):
         a = step(tag, a, splat(x[f]), splat(y[f]))
@@ -42,8 +48,10 @@ cdef inline double fold(Step* tag, const real* x, const real* y, Py_ssize_t d) n
         if Step is Largest:
             total = max(total, part)
         else:
+            if f > FOLD_VECTORS * lanes:
+                errors += addition_error(total, part)
             total += part
-    return total
+    return total + errors if isfinite(errors) else total
 
 
 cdef double dot(const real* x, const real* y, Py_ssize_t d) noexcept nogil:
@@ -135,14 +143,12 @@ cdef double rescaled_dot(const real* x, const real* y, Py_ssize_t d, real* spare
     cdef int exponent = rescale(x, d, magnitudes(x, d).peak, spare)
     exponent += rescale(y, d, magnitudes(y, d).peak, spare + d)
     # Scaled back, even one rounding error would overflow, so each is carried along exactly.
-    cdef double total = 0, errors = 0, term, before
+    cdef double total = 0, errors = 0, term
     cdef Py_ssize_t f
     for f in range(d):
         term = <double>spare[f] * spare[d + f]
-        errors += exact_fma(spare[f], spare[d + f], -term)
-        before = total
+        errors += exact_fma(spare[f], spare[d + f], -term) + addition_error(total, term)
         total += term
-        errors += (before - (total - (total - before))) + (term - (total - before))
     return ldexp(total + errors, exponent)
 
 
