@@ -41,12 +41,12 @@ def each_filter(request, force):
 
 @pytest.fixture
 def force_form(monkeypatch):
-    """force_form(True) makes even small tiles use products, whatever the risk; False, never."""
+    """force_form(True) makes even small tiles expand, whatever the risk; False, never."""
 
-    def use(products):
+    def use(expanded):
         monkeypatch.setattr(_sampling, "_WORTH_SAMPLING", 1)
-        monkeypatch.setattr(_sampling, "_PRODUCT_COLUMNS", 1)
-        monkeypatch.setattr(_sampling, "_TOLERABLE_RISK", 2 if products else -1)
+        monkeypatch.setattr(_sampling, "_EXPANDED_COLUMNS", {"square": 1, "absolute": 1})
+        monkeypatch.setattr(_sampling, "_TOLERABLE_RISK", 2 if expanded else -1)
 
     return use
 

@@ -46,8 +46,8 @@ def check_filters(force, x, y, metric, k, excluded=None, **options):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("maker", samples.MAKERS)
 def test_hostile_data(metric, dtype, maker, force, force_form):
-    for columns, products in ((2, False), (37, True)):
-        force_form(products)
+    for columns, expanded in ((2, False), (37, True)):
+        force_form(expanded)
         check_filters(force, *samples.make(maker, 13, 1300, columns, dtype), metric, 5, threads=2)
 
 

@@ -33,8 +33,8 @@ def check_all_calls(x, y, metric, **options):
 @each_float
 @pytest.mark.parametrize("maker", samples.MAKERS)
 def test_accuracy_on_hostile_data(metric, dtype, maker, force_form):
-    for products, columns in ((False, 3), (True, 3), (False, 77), (True, 77)):
-        force_form(products)
+    for expanded, columns in ((False, 3), (True, 3), (False, 77), (True, 77)):
+        force_form(expanded)
         check_all_calls(*samples.make(maker, 15, 37, columns, dtype), metric)
 
 
@@ -58,11 +58,11 @@ def test_any_finite_values(data, metric, width):
 
 @each_metric
 @each_float
-@pytest.mark.parametrize("products", [False, True])
+@pytest.mark.parametrize("expanded", [False, True])
 @pytest.mark.parametrize("columns", [4096, 20_001])
 @pytest.mark.parametrize("maker", [samples.equal_terms, samples.lost_terms])
-def test_long_sums(metric, dtype, products, columns, maker, force_form):
-    force_form(products)
+def test_long_sums(metric, dtype, expanded, columns, maker, force_form):
+    force_form(expanded)
     check_all_calls(*samples.make(maker, 7, 17, columns, dtype), metric)
 
 

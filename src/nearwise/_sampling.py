@@ -9,7 +9,8 @@ from nearwise._types import Array
 _SAMPLE_ROWS = 96
 _SAMPLE_VALUES = 1 << 18
 _OUTLIER = 16  # times the median distance from a middling row
-_PRODUCT_COLUMNS = 48  # with fewer, the extra work per pair outweighs the cheaper step
+# With fewer columns, the extra work per pair outweighs the cheaper step.
+_EXPANDED_COLUMNS = {"square": 48, "absolute": 16}
 _WORTH_SAMPLING = 100_000_000  # column steps
 _TOLERABLE_RISK = 0.02  # the share of pairs that may need recomputing
 _PARALLEL = 128  # epsilons of cosine distance under which tiles of products recompute
@@ -55,19 +56,20 @@ def screen_frame(metric: Metric, sample: Array) -> tuple[Array, float]:
 
 
 @np.errstate(all="ignore")
-def _product_form(metric: Metric, x: Array, y: Array) -> tuple[bool, engine.Rows | None]:
-    """Whether few sample pairs cancel as products, and the centre that helps them not to."""
-    single = x.dtype == np.float32
-    squares = np.empty((len(x), len(y)), x.dtype)
-    measure = make_measure(BY_NAME["sqeuclidean"], engine.Rows(x), engine.Rows(y), single)
-    engine.fill_matrix(measure, engine.RECTANGLE, squares, 1, None)
+def _tile_form(metric: Metric, x: Array, y: Array) -> tuple[bool, engine.Rows | None]:
+    """Whether few sample pairs cancel when expanded, and the centre that helps them not to."""
+    single, absolute = x.dtype == np.float32, metric.step == "absolute"
+    totals = np.empty((len(x), len(y)), x.dtype)
+    plain = metric if absolute else BY_NAME["sqeuclidean"]
+    measure = make_measure(plain, engine.Rows(x), engine.Rows(y), single)
+    engine.fill_matrix(measure, engine.RECTANGLE, totals, 1, None)
     if metric.unit_rows:
-        at_risk = squares < 2 * _PARALLEL * np.finfo(x.dtype).eps
+        at_risk = totals < 2 * _PARALLEL * np.finfo(x.dtype).eps
         return bool(at_risk.mean() < _TOLERABLE_RISK), None
     middling, offsets = _typical(y)
     centre = middling + offsets.mean(axis=0)
-    norms = np.add.outer(*(np.square(rows - centre).sum(axis=1) for rows in (x, y)))
-    safe = squares > engine.cancellation_share(single) * norms
+    bulks = ((np.abs if absolute else np.square)(rows - centre).sum(axis=1) for rows in (x, y))
+    safe = totals > engine.cancellation_share(metric.formula, single) * np.add.outer(*bulks)
     return bool(safe.mean() > 1 - _TOLERABLE_RISK), engine.Rows(centre[np.newaxis])
 
 
@@ -76,15 +78,15 @@ def make_measure(
 ) -> engine.Measure:
     """`tile_work` is the number of column steps that will be taken in tiles.
 
-    Products take one instruction a column where differences take two, but close pairs cancel and
-    must be recomputed one by one.
+    An expanded form saves an instruction a column, but close pairs cancel in it and must be
+    recomputed one by one.
     """
     if data.entries is not None:
         return engine.SparseMeasure(metric.formula, queries, data, single)
     form: tuple[bool, engine.Rows | None] = metric.unit_rows, None
     if tile_work >= _WORTH_SAMPLING and (
-        metric.unit_rows or (metric.step == "square" and data.columns >= _PRODUCT_COLUMNS)
+        metric.unit_rows or data.columns >= _EXPANDED_COLUMNS.get(metric.step, np.inf)
     ):
         x, y = sample_rows(metric, queries, single), sample_rows(metric, data, single)
-        form = _product_form(metric, x[::2], y[len(y) > 1 :: 2])
+        form = _tile_form(metric, x[::2], y[len(y) > 1 :: 2])
     return engine.DenseMeasure(metric.formula, queries, data, single, *form)

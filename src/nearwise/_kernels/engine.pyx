@@ -1,4 +1,5 @@
 # The one source of every instruction set's module.
+# Classes that tiny calls create are marked no_gc: they form no cycles, and tracking takes time.
 include "memory.pyx"
 include "driver.pyx"
 include "rows.pyx"

@@ -12,18 +12,22 @@ ctypedef struct Largest:
     char tag
 ctypedef struct Product:
     char tag
+ctypedef struct Higher:
+    char tag
 
 ctypedef fused Step:
     Square
     Absolute
     Largest
     Product
+    Higher
 
 cdef enum StepName:
     SQUARE
     ABSOLUTE
     LARGEST
     PRODUCT
+    HIGHER
 
 STEPS = {"square": SQUARE, "absolute": ABSOLUTE, "largest": LARGEST, "product": PRODUCT}
 
@@ -38,6 +42,8 @@ cdef inline batch[real] step(
         return total + vabs(x - y)
     elif Step is Largest:  # abs(x - y).max()
         return vmax(total, vabs(x - y))
+    elif Step is Higher:  # maximum(x, y).sum()
+        return total + vmax(x, y)
     else:  # (x * y).sum()
         return fma(x, y, total)
 

@@ -65,6 +65,7 @@ cdef inline void write_run(
 
 @cython.final
 @cython.internal
+@cython.no_gc
 cdef class MatrixWorker(Worker):
     cdef Tiles tiles
     cdef Output out

@@ -24,6 +24,7 @@ cdef enum:
     CREW_BYTES = 24 * 1024 * 1024  # for the queries of all workers together
 
 
+@cython.no_gc
 cdef class Measure:
     """A formula between two sets of rows, and the precision of its results."""
     cdef Formula formula
@@ -63,6 +64,7 @@ cdef class Measure:
 
 
 @cython.internal
+@cython.no_gc
 cdef class Pairs(Owner):
     """One worker's exact distances. Every search result comes from here."""
     cdef Measure measure
@@ -81,6 +83,7 @@ cdef class Pairs(Owner):
 
 
 @cython.internal
+@cython.no_gc
 cdef class Tiles(Owner):
     """One worker's blocks of distances: load queries, load data rows, then fill strips."""
     cdef Pairs pairs

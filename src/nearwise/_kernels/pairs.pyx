@@ -204,6 +204,7 @@ cdef inline double dense_distance(
 
 @cython.final
 @cython.internal
+@cython.no_gc
 cdef class DensePairs(Pairs):
     cdef Py_ssize_t columns
     cdef void* buffers  # four rows: the converted query and data row, and two spare

@@ -27,6 +27,7 @@ cdef inline void convert(const stored* row, Py_ssize_t count, real* out) noexcep
 
 
 @cython.final
+@cython.no_gc
 cdef class Rows:
     """A 2-D array whose rows are contiguous, aligned and in native byte order.
 

@@ -12,6 +12,7 @@ cdef enum:
     SPARSE_BLOCK_ENTRIES = 1 << 16
     SPARSE_BLOCK_QUERIES = 2048
     SPARSE_STEP_PRODUCTS = 100_000_000  # at worst, in one step
+    FULL_SHARE = 6  # a term in more than one of this many rows is kept with its zeros
     FINISH_ROWS = 64  # finished together, and looked over together if one is at risk
 
 
@@ -31,6 +32,7 @@ cdef class SparseMeasure(Measure):
         tiles.exact = True
         tiles.vocabulary = Vocabulary()
         tiles.memory = Growing()
+        tiles.full_memory = Growing()
         data_rows = round_up(data_rows, FINISH_ROWS)
         tiles.overlaps = <double*>tiles.zeros(3 * data_rows * sizeof(double))
         tiles.masses = tiles.overlaps + data_rows
@@ -51,7 +53,8 @@ cdef class SparseMeasure(Measure):
 cdef class SparseTiles(Tiles):
     cdef SparsePairs sparse
     cdef Vocabulary vocabulary
-    cdef Growing memory
+    cdef Growing memory, full_memory
+    cdef double* full  # the commonest terms' values for every row; their `start` points here
     cdef double* values  # the block's postings
     cdef int32_t* rows
     cdef double* overlaps  # zero between queries
@@ -59,7 +62,8 @@ cdef class SparseTiles(Tiles):
     cdef double* sizes
 
     cdef void prepare_data(self) noexcept nogil:
-        cdef Py_ssize_t j, at, target, total = 0, entry = 0
+        cdef Py_ssize_t j, at, total = 0, entry = 0
+        cdef Term term
         cdef const Span* span
         if self.pairs.formula.step == LARGEST:  # no function of an overlap
             return
@@ -83,14 +87,33 @@ cdef class SparseTiles(Tiles):
                 return
             entry += span.stop - span.start
         self.vocabulary.lay_out()
+        if not self.lay_out_full_terms():
+            return
         entry = 0
         for j in range(self.j0, self.j1):
             span = span_at(self.pairs.measure.data, j)
             for at in range(span.start, span.stop):
-                target = self.vocabulary.terms[numbers[entry]].start + places[entry]
-                self.rows[target] = <int32_t>(j - self.j0)
-                self.values[target] = value_at(&self.sparse.data, at)
+                term = self.vocabulary.terms[numbers[entry]]
+                if self.is_full(term):
+                    self.full[term.start + j - self.j0] = value_at(&self.sparse.data, at)
+                else:
+                    self.rows[term.start + places[entry]] = <int32_t>(j - self.j0)
+                    self.values[term.start + places[entry]] = value_at(&self.sparse.data, at)
                 entry += 1
+
+    cdef inline bint is_full(self, Term term) noexcept nogil:
+        return term.count * FULL_SHARE > self.j1 - self.j0
+
+    cdef bint lay_out_full_terms(self) noexcept nogil:
+        cdef Py_ssize_t number, used = 0
+        for number in range(self.vocabulary.count):
+            if self.is_full(self.vocabulary.terms[number]):
+                self.vocabulary.terms[number].start = <int32_t>used
+                used += self.j1 - self.j0
+        self.full = <double*>self.full_memory.reserve((used + 1) * sizeof(double), self.pairs.fault)
+        if self.full != NULL:
+            memset(self.full, 0, used * sizeof(double))
+        return self.full != NULL
 
     cdef void compute(
         self, Py_ssize_t i, Py_ssize_t count, Py_ssize_t first, void* out, Py_ssize_t stride
@@ -109,7 +132,8 @@ cdef class SparseTiles(Tiles):
                 finish_overlaps(self, x, <double*>out + q * stride)
 
     cdef void scatter(self, const Span* x) noexcept nogil:
-        cdef Py_ssize_t at, p
+        cdef Py_ssize_t at, p, count = self.j1 - self.j0
+        cdef const double* full
         cdef int32_t number
         cdef Term term
         cdef double value
@@ -120,13 +144,21 @@ cdef class SparseTiles(Tiles):
         cdef const int32_t* rows = self.rows
         for at in range(x.start, x.stop):
             number = self.vocabulary.find(column_at(&self.sparse.queries, at), 0)
-            if number != ABSENT:
-                term = self.vocabulary.terms[number]
-                value = value_at(&self.sparse.queries, at)
-                for p in range(term.start, term.start + term.count):
-                    overlaps[rows[p]] += overlap_term(absolute, value, values[p])
-                    if weigh:
-                        masses[rows[p]] += fabs(value * values[p])
+            if number == ABSENT:
+                continue
+            term = self.vocabulary.terms[number]
+            value = value_at(&self.sparse.queries, at)
+            if self.is_full(term):  # adding its zeros changes no bit
+                full = self.full + term.start
+                for p in range(count):
+                    overlaps[p] += overlap_term(absolute, value, full[p])
+                for p in range(count if weigh else 0):
+                    masses[p] += fabs(value * full[p])
+                continue
+            for p in range(term.start, term.start + term.count):
+                overlaps[rows[p]] += overlap_term(absolute, value, values[p])
+                if weigh:
+                    masses[rows[p]] += fabs(value * values[p])
 
 
 cdef void finish_overlaps(SparseTiles tiles, const Span* x, real* out) noexcept nogil:

@@ -27,13 +27,11 @@ cdef enum:
     QUERY_BLOCK_ROWS = 1024
 
 
-def cancellation_share(bint single):
-    """|x|^2 + |y|^2 - 2 x.y is recomputed when it is under this share of |x|^2 + |y|^2."""
-    return safe_share(single)
-
-
-cdef inline double safe_share(bint single) noexcept nogil:
-    return 1.0 / 4 if single else 1.0 / 16  # docs/bounds.md
+cpdef double cancellation_share(Formula formula, bint single) noexcept:
+    """An expanded distance is recomputed if it is under this share of its rows' bulk."""
+    if not single:
+        return 1.0 / 16
+    return 1.0 / 4 if formula.step == SQUARE else 1.0 / 2  # docs/bounds.md
 
 
 cdef inline void step_query(
@@ -104,8 +102,8 @@ cdef inline void sum_tile(
 
 
 cdef struct Finish:
-    # value = gain * sum + terms, where terms = the query's term + the data row's term.
-    # Unless floor + share * terms <= value < infinity, the pair is recomputed.
+    # value = gain * sum + both rows' terms.
+    # Unless floor + share * both rows' bulks <= value < infinity, the pair is recomputed.
     double gain, floor, share, ceiling
     bint root
 
@@ -113,20 +111,23 @@ cdef struct Finish:
 cdef struct Block:
     void* values
     void* terms
+    void* bulks
     Magnitudes sizes  # known only where rows are not transformed
 
 
 @cython.final
+@cython.no_gc
 cdef class DenseMeasure(Measure):
-    """`by_products` makes tiles use dot products where the formula allows both forms.
+    """`expanded` makes tiles use a form with a cheaper step, which close pairs cancel in.
 
-    Euclidean tiles then subtract `centre`, one row of the measure's precision.
+    Squares become |x|^2 + |y|^2 - 2 x.y and cityblock (2 maximum(x, y) - x - y).sum(), both after
+    subtracting `centre`, one row of the measure's precision. Cosine becomes 1 - u.v.
     """
-    cdef bint by_products
+    cdef bint expanded
     cdef Rows centre
 
-    def __cinit__(self, formula, queries, data, single, bint by_products=False, Rows centre=None):
-        self.by_products = by_products
+    def __cinit__(self, formula, queries, data, single, bint expanded=False, Rows centre=None):
+        self.expanded = expanded
         self.centre = centre
 
     cdef Pairs pairs(self, Worker worker):
@@ -149,12 +150,13 @@ cdef class DenseMeasure(Measure):
 
 @cython.final
 @cython.internal
+@cython.no_gc
 cdef class DenseTiles(Tiles):
     cdef DenseMeasure measure
     cdef StepName step
     cdef Py_ssize_t chunk
     cdef Finish finish
-    cdef bint expanded  # squared distances as |x|^2 + |y|^2 - 2 x.y, on centred rows
+    cdef bint centred
     cdef bint transformed
     cdef Block queries, data
     cdef Py_ssize_t stride  # between loaded queries
@@ -172,11 +174,13 @@ cdef class DenseTiles(Tiles):
         # A stride of a power of two would put a tile's queries in one cache set.
         self.stride = d + (CACHE_LINE // size if d % 256 == 0 else 0)
         query_rows += TILE_QUERIES
-        self.queries.values = self.allocate(query_rows * (self.stride + 1) * size)
+        self.queries.values = self.allocate(query_rows * (self.stride + 2) * size)
         self.queries.terms = <char*>self.queries.values + query_rows * self.stride * size
-        self.data.values = self.allocate(data_rows * (d + 1) * size + d * PANEL_BYTES)
+        self.queries.bulks = <char*>self.queries.terms + query_rows * size
+        self.data.values = self.allocate(data_rows * (d + 2) * size + d * PANEL_BYTES)
         self.data.terms = <char*>self.data.values + data_rows * d * size
-        self.staged = <char*>self.data.terms + data_rows * size
+        self.data.bulks = <char*>self.data.terms + data_rows * size
+        self.staged = <char*>self.data.bulks + data_rows * size
         return self
 
     cdef void choose_form(self) noexcept:
@@ -187,12 +191,12 @@ cdef class DenseTiles(Tiles):
         self.finish = Finish(1, 0, 0, INFINITY, formula.root)
         if formula.step == SQUARE:
             self.finish.floor = precision.safe_sum
-            if self.measure.by_products:
-                self.expanded = True
-                self.step = PRODUCT
-                self.finish.gain = -2
-                self.finish.share = safe_share(precision.single)
-        elif formula.unit_rows and self.measure.by_products:
+        if self.measure.expanded and not formula.unit_rows:
+            self.centred = True
+            self.step = PRODUCT if formula.step == SQUARE else HIGHER
+            self.finish.gain = -2 if formula.step == SQUARE else 2
+            self.finish.share = cancellation_share(formula, precision.single)
+        elif formula.unit_rows and self.measure.expanded:
             self.finish = Finish(-1, COSINE_ERROR * precision.epsilon, 0, 2, False)
         elif formula.unit_rows:
             self.step = SQUARE
@@ -200,9 +204,9 @@ cdef class DenseTiles(Tiles):
             self.finish = Finish(0.5, 0, 0, 2, False)
         elif formula.step == PRODUCT:
             self.finish = Finish(-1, -precision.largest, 0, INFINITY, False)
-        if self.step == PRODUCT and not (formula.root or formula.signed_values):
+        if self.measure.expanded and self.step != SQUARE and not formula.root:
             self.chunk //= 2  # after one large term, a chunk can lose all its others to rounding
-        self.transformed = self.expanded or formula.unit_rows
+        self.transformed = self.centred or formula.unit_rows
 
     cdef void prepare_queries(self) noexcept nogil:
         if self.measure.precision.single:
@@ -240,32 +244,37 @@ cdef class DenseTiles(Tiles):
         if self.measure.formula.signed_values:  # |x| |y| <= columns * peak * peak
             error = self.queries.sizes.peak * self.data.sizes.peak * self.measure.columns
             error = self.measure.loosen(error) - error if isfinite(error) else INFINITY
-        elif self.measure.formula.unit_rows and self.measure.by_products:
+        elif self.measure.formula.unit_rows and self.measure.expanded:
             error = COSINE_ERROR * epsilon
         elif self.measure.formula.unit_rows:
             chord = UNIT_ROW_SLACK * epsilon
             error = chord * (sqrt(2 * fabs(limit)) + chord)
-        elif self.expanded:  # cancellation magnifies the error, by less than three times the slack
+        elif self.centred:  # cancellation magnifies the error, by less than three times the slack
             limit = self.measure.loosen(self.measure.loosen(limit))
         return self.measure.loosen(limit) + error
 
 
 cdef inline const real* tile_row(
-    DenseTiles tiles, Rows rows, Py_ssize_t position, real* buffer, real* term
+    DenseTiles tiles, Rows rows, Py_ssize_t position, real* buffer, real* term, real* bulk
 ) noexcept nogil:
-    """A row as the tiles take it, and its term of the finish."""
+    """A row as the tiles take it, and its term and bulk for the finish."""
     cdef Py_ssize_t f, d = rows.columns
     cdef const real* row = read_row(rows, position, buffer)
     cdef const real* centre
     cdef double length
-    term[0] = 0
+    term[0] = bulk[0] = 0
     if not tiles.transformed:
         return row
-    if tiles.expanded:
+    if tiles.centred:
         centre = <const real*>tiles.measure.centre.view.buf
+        if tiles.step == HIGHER:
+            bulk[0] = <real>fold(<Absolute*>NULL, row, centre, d)
         for f in range(d):
             buffer[f] = row[f] - centre[f]
-        term[0] = <real>dot(buffer, buffer, d)
+        if tiles.step == HIGHER:
+            term[0] = <real>-fold(<Higher*>NULL, buffer, buffer, d)
+        else:
+            term[0] = bulk[0] = <real>dot(buffer, buffer, d)
         return buffer
     length = to_unit(row, d, buffer)
     if isnan(length):
@@ -289,17 +298,19 @@ cdef void size_up(
 cdef void copy_queries(DenseTiles tiles, real* values) noexcept nogil:
     cdef Py_ssize_t q, f, d = tiles.measure.columns, count = tiles.i1 - tiles.i0
     cdef real* terms = <real*>tiles.queries.terms
+    cdef real* bulks = <real*>tiles.queries.bulks
     cdef const real* row
     cdef real* target
     for q in range(count):
         target = values + q * tiles.stride
-        row = tile_row(tiles, tiles.measure.queries, tiles.i0 + q, target, terms + q)
+        row = tile_row(tiles, tiles.measure.queries, tiles.i0 + q, target, terms + q, bulks + q)
         if row != target:
             memcpy(target, row, d * sizeof(real))
         for f in range(d, tiles.stride):
             target[f] = 0
     memset(values + count * tiles.stride, 0, (TILE_QUERIES - 1) * tiles.stride * sizeof(real))
-    memset(terms + count, 0, (TILE_QUERIES - 1) * sizeof(real))
+    for q in range(count, count + TILE_QUERIES - 1):
+        terms[q] = bulks[q] = 0
     size_up(tiles, &tiles.queries, values, count * tiles.stride)
 
 
@@ -307,17 +318,19 @@ cdef void pack_panels(DenseTiles tiles, real* panels) noexcept nogil:
     cdef Py_ssize_t width = PANEL_BYTES // sizeof(real), d = tiles.measure.columns, j, lane
     cdef Py_ssize_t count = tiles.j1 - tiles.j0, padded = round_up(count, width)
     cdef real* terms = <real*>tiles.data.terms
+    cdef real* bulks = <real*>tiles.data.bulks
     cdef const real* rows[PANEL_FLOATS]
     for j in range(padded):
         lane = j % width
         if j < count:
             rows[lane] = tile_row(
                 tiles, tiles.measure.data, tiles.j0 + j, <real*>tiles.staged + lane * d,
-                terms + j
+                terms + j, bulks + j
             )
         else:  # the last row fills its panel
             rows[lane] = rows[lane - 1]
             terms[j] = terms[j - 1]
+            bulks[j] = bulks[j - 1]
         if lane == width - 1:
             transpose(&rows[0], d, panels + (j - lane) * d)
     size_up(tiles, &tiles.data, panels, padded * d)
@@ -379,15 +392,15 @@ cdef inline void fill_by_step(
             sum_tile(<Absolute*>NULL, x, tiles.stride, panel, d, tiles.chunk, sums)
         elif tiles.step == LARGEST:
             sum_tile(<Largest*>NULL, x, tiles.stride, panel, d, tiles.chunk, sums)
+        elif tiles.step == HIGHER:
+            sum_tile(<Higher*>NULL, x, tiles.stride, panel, d, tiles.chunk, sums)
         else:
             sum_tile(<Product*>NULL, x, tiles.stride, panel, d, tiles.chunk, sums)
         used = min(width, tiles.j1 - tiles.j0 - j)
         if plain and count == TILE_QUERIES and used == width:  # the common case, unrolled
             store_tile(sums, root, TILE_QUERIES, width, out + j, stride)
         else:
-            at_risk = not plain and finish_tile(
-                &tiles.finish, <real*>tiles.queries.terms + slot, <real*>tiles.data.terms + j, sums
-            )
+            at_risk = not plain and finish_tile(tiles, slot, j, sums)
             store_tile(sums, root, count, used, out + j, stride)
             for q in range(count if at_risk else 0):
                 recompute(tiles.pairs, i + q, tiles.j0 + j, used, out + q * stride + j)
@@ -395,20 +408,26 @@ cdef inline void fill_by_step(
 
 
 cdef inline bint finish_tile(
-    Finish* finish, real* query_terms, real* data_terms, batch[real]* sums
+    DenseTiles tiles, Py_ssize_t slot, Py_ssize_t j, batch[real]* sums
 ) noexcept nogil:
     """Turn sums into values in place, with NaN for those at risk. Says whether there are any."""
+    cdef Finish* finish = &tiles.finish
+    cdef const real* query_terms = <const real*>tiles.queries.terms + slot
+    cdef const real* query_bulks = <const real*>tiles.queries.bulks + slot
+    cdef const real* data_terms = <const real*>tiles.data.terms + j
+    cdef const real* data_bulks = <const real*>tiles.data.bulks + j
     cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), q, v
     cdef batch[real] gain = splat(<real>finish.gain), floor = splat(<real>finish.floor)
     cdef batch[real] share = splat(<real>finish.share), ceiling = splat(<real>finish.ceiling)
-    cdef batch[real] terms, value
+    cdef batch[real] terms, bulks, value
     cdef batch_bool[real] safe
     cdef uint64_t every_lane = (1 << lanes) - 1, safe_lanes = every_lane
     for q in range(TILE_QUERIES):
         for v in range(2):
             terms = splat(query_terms[q]) + load(data_terms + v * lanes)
+            bulks = splat(query_bulks[q]) + load(data_bulks + v * lanes)
             value = fma(gain, sums[2 * q + v], terms)
-            safe = (fma(share, terms, floor) <= value) & (value < splat(<real>INFINITY))
+            safe = (fma(share, bulks, floor) <= value) & (value < splat(<real>INFINITY))
             safe_lanes &= safe.mask()
             sums[2 * q + v] = select(safe, vmin(value, ceiling), splat(<real>NAN))
     return safe_lanes != every_lane
