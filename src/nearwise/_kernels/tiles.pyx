@@ -66,12 +66,10 @@ cdef void sum_span(
         for v in range(TILE_VECTORS):
             totals[v] = splat(<real>0)
         if Step is Product:  # the other steps have no registers to spare for unrolling
-            while f + 4 <= stop:
+            while f + 2 <= stop:
                 step_column(tag, totals, x + f, stride, panel + f * width)
                 step_column(tag, totals, x + f + 1, stride, panel + (f + 1) * width)
-                step_column(tag, totals, x + f + 2, stride, panel + (f + 2) * width)
-                step_column(tag, totals, x + f + 3, stride, panel + (f + 3) * width)
-                f += 4
+                f += 2
         while f < stop:
             step_column(tag, totals, x + f, stride, panel + f * width)
             f += 1
