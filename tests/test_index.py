@@ -111,3 +111,10 @@ def test_format_1_opens():
 def test_later_format_is_refused():
     with pytest.raises(ValueError, match="upgrade nearwise"):
         nw.Index.__new__(nw.Index).__setstate__({"format": 99})
+
+
+def test_sparse_format_1_opens():
+    file = Path(__file__).parent / "data" / "index-format-1-sparse.pickle"
+    index = pickle.loads(file.read_bytes())
+    index.add([0, 1, 0])
+    assert_array_equal(index.knn([0, 5, 5], 4), [[[0, 1 / 2, 2 / 3, 1]], [[2, 3, 0, 1]]])
