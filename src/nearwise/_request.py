@@ -1,7 +1,8 @@
 """A search request, from checked arguments to finished results."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
@@ -111,12 +112,17 @@ class Request:
                 results,
                 report if self.progress or watch else None,
             )
-            try:
+            with self._naming_bad_rows():
                 for segment in self.segments if self.n else ():
                     passes.search(segment)
-            except engine.NotFinite:
-                self._check_inputs(data_too=True)
-                raise
+
+    @contextmanager
+    def _naming_bad_rows(self) -> Iterator[None]:
+        try:
+            yield
+        except engine.NotFinite:
+            self._check_inputs(data_too=True)
+            raise
 
     def _check_inputs(self, data_too: bool) -> None:
         check_finite(self.queries, "queries")
@@ -160,10 +166,7 @@ class Request:
         x, y = (kernel_rows(kernel_ready(rows)) for rows in sides)
         distances = np.empty(x.count)
         measure = make_measure(self.metric, x, y, self.single)
-        try:
+        with self._naming_bad_rows():
             engine.fill_matrix(measure, engine.PAIRED, distances, 1, None)
-        except engine.NotFinite:
-            self._check_inputs(data_too=True)
-            raise
         hits = int(np.count_nonzero(distances <= radius))
         return (hits - 4 * math.sqrt(hits)) / size * self.n * self.m

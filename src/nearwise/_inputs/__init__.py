@@ -14,10 +14,10 @@ from nearwise._types import Array, Data
 Rows: TypeAlias = Array | Sparse
 
 
-def read(data: Data, name: str, metric: Metric, *, one_row: bool = False) -> Rows:
+def read(data: Data, name: str, metric: Metric) -> Rows:
     if is_sparse(data):
-        return read_sparse(data, name, metric, one_row=one_row)
-    rows = read_dense(data, name, one_row=one_row)
+        return read_sparse(data, name, metric)
+    rows = read_dense(data, name)
     return as_sparse(rows, name, metric) if metric.is_ratio else rows
 
 
