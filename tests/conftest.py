@@ -7,7 +7,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from nearwise import _planning, _sampling
-from nearwise._inputs.sparse import Sparse
 
 settings.register_profile(
     "seeded",
@@ -25,9 +24,8 @@ def force(monkeypatch):
     """force(name) makes searches use that filter wherever it applies, and float tiles elsewhere."""
 
     def use(name):
-        def choose(metric, data, queries, rows, k, farthest):
-            usable = _planning.can_use(name, metric, isinstance(data, Sparse), farthest)
-            return name if usable else "tiles"
+        def choose(space, queries, rows, k, farthest):
+            return name if name in space.filters(farthest) else "tiles"
 
         monkeypatch.setattr(_planning, "choose_filter", choose)
 

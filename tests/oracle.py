@@ -69,7 +69,7 @@ def ranked(matrix, k, excluded=None, farthest=False):
 
 def in_radius(matrix, radius, excluded=None):
     """(indptr, indices, distances) of the entries within the radius."""
-    excluded = (matrix > radius) | (False if excluded is None else excluded)
+    excluded = ~(matrix <= radius) | (False if excluded is None else excluded)
     distances, indices = ranked(matrix, matrix.shape[1], excluded)
     found = indices != PADDING
     return np.r_[0, found.sum(axis=1).cumsum()], indices[found], distances[found]

@@ -1,7 +1,10 @@
 """Fast, accurate distance matrices and exact nearest neighbours on multicore CPUs."""
 
+from nearwise._entropy import entropy
 from nearwise._index import Index
+from nearwise._inputs.bits import Bits
 from nearwise._machine import show_config
+from nearwise._metrics import metrics
 from nearwise._pairwise import cdist, paired, pdist
 from nearwise._results import Matches, Neighbors
 from nearwise._search import knn, within
@@ -9,12 +12,15 @@ from nearwise._similarity import similarity
 from nearwise._version import __version__
 
 __all__ = [
+    "Bits",
     "Index",
     "Matches",
     "Neighbors",
     "__version__",
     "cdist",
+    "entropy",
     "knn",
+    "metrics",
     "paired",
     "pdist",
     "show_config",

@@ -7,18 +7,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearwise import _planning
-from nearwise._inputs import Rows, as_sparse, check_finite, read, read_like, row_entries
+from nearwise._inputs import is_narrow
 from nearwise._inputs.dense import Columns, column_names
-from nearwise._inputs.sparse import Sparse
-from nearwise._metrics import find_metric
+from nearwise._metrics import MetricOption
 from nearwise._options import Progress, choose_threads, choose_types
 from nearwise._request import Request
 from nearwise._results import Matches, Neighbors
-from nearwise._segments import Segment, cut_into_segments, extend_segments, kept_filter
+from nearwise._segments import (
+    Segment,
+    converted_rows,
+    cut_into_segments,
+    extend_segments,
+    kept_filter,
+)
+from nearwise._spaces import ABSENT, Inputs, Space, make_space, open_inputs, read_more
+from nearwise._spaces.custom import CustomSpace
 from nearwise._storage import Storage
 from nearwise._types import Data, DType, ProgressOption
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class _Contents(NamedTuple):
@@ -26,6 +33,7 @@ class _Contents(NamedTuple):
 
     storage: Storage
     segments: tuple[Segment, ...]
+    narrow: bool  # every row was given as float32 or float16
 
 
 class Index:
@@ -48,58 +56,53 @@ class Index:
     def __init__(
         self,
         data: Data,
-        metric: str = "euclidean",
+        metric: MetricOption = "euclidean",
         *,
         dtype: DType = None,
         threads: int | None = None,
         progress: ProgressOption = False,
         **params: Any,
     ) -> None:
-        self._configure(metric, params, column_names(data), dtype, threads)
-        rows = read(data, "data", self._metric)
-        single, _ = choose_types(rows, rows, dtype)
-        crew = choose_threads(threads, 8 * len(rows) * row_entries(rows))
-        check_finite(rows, "data")
-        self._hold(Storage.copy_of(rows), ())
-        (rows, _), segments = self._contents
+        space, _, rows, narrow = open_inputs(metric, params, ABSENT, data, search=True)
+        self._configure(space, column_names(data), dtype, threads)
+        single, _ = choose_types(narrow, dtype)
+        crew = choose_threads(threads, 8 * len(rows) * space.row_work(rows))
+        space.check(rows, "data")
+        self._hold(Storage.copy_of(rows), (), narrow)
+        (rows, _), segments, _ = self._contents
         with Progress(progress, len(rows)) as report:
             for segment in segments:
                 count = segment.stop - segment.start
-                name = _planning.choose_filter(self._metric, rows, _planning.MANY, count, 10, False)
-                kept_filter(name, self._metric, rows, segment, single, crew)
+                name = _planning.choose_filter(space, _planning.MANY, count, 10, False)
+                if name != "tiles":
+                    converted = converted_rows(space, rows, segment, single)
+                    kept_filter(name, space, converted, segment, single, crew)
                 report(count)
 
-    def _configure(
-        self,
-        metric: str,
-        params: dict[str, Any],
-        columns: Columns,
-        dtype: DType,
-        threads: int | None,
-    ) -> None:
-        self._metric = find_metric(metric, params)
-        self._params, self._columns, self._threads = params, columns, threads
+    def _configure(self, space: Space, columns: Columns, dtype: DType, threads: int | None) -> None:
+        self._space, self._columns, self._threads = space, columns, threads
         self._dtype = None if dtype is None else np.dtype(dtype).name
         self._adding: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
 
-    def _hold(self, storage: Storage, segments: tuple[Segment, ...]) -> None:
-        self._contents = _Contents(storage, extend_segments(segments, storage.rows))
+    def _hold(self, storage: Storage, segments: tuple[Segment, ...], narrow: bool) -> None:
+        segments = extend_segments(self._space, segments, storage.rows)
+        self._contents = _Contents(storage, segments, narrow)
 
     @property
-    def metric(self) -> str:
-        return self._metric.name
+    def metric(self) -> MetricOption:
+        space = self._space
+        return space.function if isinstance(space, CustomSpace) else space.metric.name
 
     @property
     def params(self) -> dict[str, Any]:
-        """The metric's parameters."""
-        return dict(self._params)
+        """The metric's parameters, given and learnt. Any call takes them as keywords."""
+        return dict(self._space.params)
 
     def __len__(self) -> int:
         return len(self._contents.storage.rows)
 
     def __repr__(self) -> str:
-        rows = self._contents.storage.rows
-        return f"<nearwise.Index of {len(rows)} x {rows.shape[1]} {rows.dtype}, {self.metric}>"
+        return f"<nearwise.Index of {len(self)} {self._space.kind} rows, {self.metric}>"
 
     def knn(
         self,
@@ -132,17 +135,16 @@ class Index:
 
     def add(self, rows: Data) -> None:
         """Append rows, in amortised time. The index widens its type rather than round them."""
-        new = self._read(rows, "rows", self._contents.storage.rows)
-        check_finite(new, "rows")
-        if len(new) == 0:
+        source = read_more(self._space, rows, "rows", self._columns)
+        if len(source) == 0:
             return
         with self._adding.setdefault(os.getpid(), threading.Lock()):
-            old, segments = self._contents
+            new = self._space.adopt(source, "rows", remember=True)
+            self._space.check(new, "rows")
+            old, segments, narrow = self._contents
             storage = old.plus(new)
-            self._hold(storage, segments if storage.rows.dtype == old.rows.dtype else ())
-
-    def _read(self, data: Data, name: str, held: Rows) -> Rows:
-        return read_like(data, (name, "the index"), self._metric, held, self._columns, one_row=True)
+            segments = segments if storage.rows.dtype == old.rows.dtype else ()
+            self._hold(storage, segments, narrow and is_narrow(source))
 
     def _request(
         self,
@@ -153,22 +155,32 @@ class Index:
         threads: int | None,
         progress: ProgressOption,
     ) -> Request:
-        (rows, _), segments = self._contents
-        x = None if queries is None else self._read(queries, "queries", rows)
-        if isinstance(x, Sparse) and not isinstance(rows, Sparse):
-            rows = as_sparse(rows, "data", self._metric)
-            segments = tuple(cut_into_segments(rows))
+        (rows, _), segments, narrow = self._contents
+        inputs = Inputs(self._space, rows, rows, narrow)
+        if queries is not None:
+            source = read_more(self._space, queries, "queries", self._columns)
+            space = self._space.serving(source)
+            if space is not self._space:
+                rows = space.adopt(rows, "data", remember=True)
+                segments = tuple(cut_into_segments(space, rows))
+            adopted = space.adopt(source, "queries", remember=False)
+            inputs = Inputs(space, adopted, rows, narrow and is_narrow(source))
         dtype = self._dtype if dtype is None else dtype
         threads = self._threads if threads is None else threads
-        return Request(self._metric, x, rows, segments, allow, by, dtype, threads, progress)
+        return Request(inputs, queries is None, segments, allow, by, dtype, threads, progress)
 
     def __getstate__(self) -> dict[str, Any]:
         """Rows and parameters only: filters depend on the CPU, and are rebuilt on first use."""
+        storage, _, narrow = self._contents
         return {
             "format": FORMAT_VERSION,
-            "rows": self._contents.storage.to_pickle(),
+            "rows": storage.to_pickle(),
+            "narrow": narrow,
+            "space": self._space.kind,
+            "width": self._space.width,
+            "vocabulary": list(self._space.vocabulary),
             "metric": self.metric,
-            "params": self._params,
+            "params": self._space.params,
             "columns": self._columns,
             "dtype": self._dtype,
             "threads": self._threads,
@@ -180,7 +192,19 @@ class Index:
                 f"this Index was saved in format {state['format']}, and this release reads up to "
                 f"{FORMAT_VERSION}; upgrade nearwise"
             )
-        self._configure(
-            *(state[key] for key in ("metric", "params", "columns", "dtype", "threads"))
-        )
-        self._hold(Storage.from_pickle(state["rows"], self._metric), ())
+        state = _from_format_1(state) if state["format"] == 1 else state
+        space = make_space(*(state[key] for key in ("space", "metric", "params", "width")))
+        space.vocabulary.update((item, number) for number, item in enumerate(state["vocabulary"]))
+        self._configure(space, state["columns"], state["dtype"], state["threads"])
+        self._hold(Storage.from_pickle(state["rows"], space), (), state["narrow"])
+
+
+def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    rows = state["rows"]
+    sparse = isinstance(rows, tuple)
+    return state | {
+        "narrow": is_narrow(rows[2] if sparse else rows),
+        "space": "sparse" if sparse else "dense",
+        "width": rows[3] if sparse else rows.shape[1],
+        "vocabulary": [],
+    }

@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from nearwise._inputs import Rows
 from nearwise._machine import default_threads
 from nearwise._types import DType, ProgressOption
 
@@ -30,19 +29,18 @@ def float_type(dtype: DType, name: str = "dtype") -> np.dtype[Any]:
     return result
 
 
-def choose_types(x: Rows, y: Rows, dtype: DType) -> tuple[bool, np.dtype[Any]]:
-    """Whether to compute in float32, and the type of the result."""
-    single = x.dtype.char in "fe" and y.dtype.char in "fe"
+def choose_types(single: bool, dtype: DType) -> tuple[bool, np.dtype[Any]]:
+    """From whether all inputs are narrow: whether to compute in float32, and the result's type."""
     if dtype is None:
         return single, FLOAT32 if single else FLOAT64
     result = float_type(dtype)
     return single and result == FLOAT32, result
 
 
-def choose_threads(threads: int | None, work: int) -> int:
+def choose_threads(threads: int | None, work: int, most: int | None = None) -> int:
     if threads is not None:
-        return min(positive_integer(threads, "threads"), _MOST_THREADS)
-    if work < 2 * _WORK_PER_THREAD:
+        return min(positive_integer(threads, "threads"), most or _MOST_THREADS)
+    if work < 2 * _WORK_PER_THREAD or most == 1:
         return 1
     return min(default_threads(), work // _WORK_PER_THREAD)
 

@@ -5,32 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._inputs import (
-    Rows,
-    check_finite,
-    kernel_ready,
-    kernel_rows,
-    read,
-    read_two,
-    row_entries,
-)
+from nearwise._inputs.bits import Bits
 from nearwise._inputs.dense import as_array
 from nearwise._inputs.sparse import is_sparse
 from nearwise._kernels import engine
 from nearwise._machine import require_memory
-from nearwise._metrics import Metric, find_metric
+from nearwise._metrics import BY_NAME, MetricOption
 from nearwise._options import Progress, choose_threads, choose_types, float_type
-from nearwise._sampling import make_measure
+from nearwise._spaces import Inputs, open_inputs
 from nearwise._types import Array, Data, DType, ProgressOption
 
-_NAMES = ("X", "Y")
+_SMALL_CALLS = {  # the formulas that take any plain array as it is
+    name: metric.recipe(1).formula
+    for name, metric in BY_NAME.items()
+    if metric.family == "Minkowski" or metric.name in ("cosine", "dot")
+}
 _PAIR_WORK = 8  # finishing and writing a distance costs about this many column steps
 
 
 def cdist(
     X: Data,
     Y: Data = None,
-    metric: str = "euclidean",
+    metric: MetricOption = "euclidean",
     *,
     out: Array | None = None,
     dtype: DType = None,
@@ -45,7 +41,8 @@ def cdist(
     X : (n, d) array-like
     Y : (m, d) array-like, optional
         Without it, `X` against itself: exactly symmetric, for about half the work.
-    metric : str
+    metric : str or callable
+        A name in `metrics()`, with its parameters as further keywords; or `f(u, v)`, which is slow.
     out : (n, m) float32 or float64 array, optional
     dtype : float32 or float64, optional
         The result's type. By default float32 if all inputs are float32 or float16. float64 also
@@ -61,22 +58,20 @@ def cdist(
     array([[0., 4.],
            [5., 3.]])
     """
-    found = find_metric(metric, params)
     layout = engine.SQUARE_OF_SELF if Y is None else engine.RECTANGLE
-    if out is None and dtype is None and threads is None and not progress:
-        small = engine.small_matrix(found.formula, layout, X, X if Y is None else Y)
+    if out is None and dtype is None and threads is None and not progress and not params:
+        small = engine.small_matrix(_SMALL_CALLS, metric, layout, X, X if Y is None else Y)
         if small is not None:
             return small
-    if Y is None:
-        x = y = read(X, "X", found)
-    else:
-        x, y = read_two(X, Y, _NAMES, found)
-    return _fill(found, x, y, layout, (len(x), len(y)), _apart(out, X, Y), dtype, threads, progress)
+    inputs = open_inputs(metric, params, X, Y, search=False)
+    layout = layout if inputs.space.recipe.symmetric else engine.RECTANGLE
+    shape = len(inputs.x), len(inputs.y)
+    return _fill(inputs, layout, shape, _apart(out, X, Y), dtype, threads, progress)
 
 
 def pdist(
     X: Data,
-    metric: str = "euclidean",
+    metric: MetricOption = "euclidean",
     *,
     out: Array | None = None,
     dtype: DType = None,
@@ -92,20 +87,21 @@ def pdist(
     >>> nw.pdist([[0, 0], [1, 0], [0, 2]], "cityblock")
     array([1., 2., 3.])
     """
-    found = find_metric(metric, params)
-    if out is None and dtype is None and threads is None and not progress:
-        small = engine.small_matrix(found.formula, engine.CONDENSED, X, X)
+    if out is None and dtype is None and threads is None and not progress and not params:
+        small = engine.small_matrix(_SMALL_CALLS, metric, engine.CONDENSED, X, X)
         if small is not None:
             return small
-    x = read(X, "X", found)
-    shape = (len(x) * (len(x) - 1) // 2,)
-    return _fill(found, x, x, engine.CONDENSED, shape, _apart(out, X), dtype, threads, progress)
+    inputs = open_inputs(metric, params, X, None, search=False)
+    if not (inputs.space.recipe.symmetric or callable(metric)):
+        raise ValueError(f"{metric} is not symmetric, so pdist's half is not enough; use cdist")
+    shape = (len(inputs.x) * (len(inputs.x) - 1) // 2,)
+    return _fill(inputs, engine.CONDENSED, shape, _apart(out, X), dtype, threads, progress)
 
 
 def paired(
     X: Data,
     Y: Data,
-    metric: str = "euclidean",
+    metric: MetricOption = "euclidean",
     *,
     out: Array | None = None,
     dtype: DType = None,
@@ -121,19 +117,18 @@ def paired(
     >>> nw.paired([[0, 0], [1, 1]], [[3, 4], [1, 1]])
     array([5., 0.])
     """
-    found = find_metric(metric, params)
-    x, y = read_two(X, Y, _NAMES, found)
+    if Y is None:
+        raise TypeError("paired needs Y, with a row for each row of X")
+    _, x, y, _ = inputs = open_inputs(metric, params, X, Y, search=False)
     if len(x) != len(y):
         raise ValueError(
             f"X has {len(x)} rows but Y has {len(y)}; paired needs the same number, cdist does not"
         )
-    return _fill(found, x, y, engine.PAIRED, (len(x),), _apart(out, X, Y), dtype, threads, progress)
+    return _fill(inputs, engine.PAIRED, (len(x),), _apart(out, X, Y), dtype, threads, progress)
 
 
 def _fill(
-    metric: Metric,
-    x: Rows,
-    y: Rows,
+    inputs: Inputs,
     layout: int,
     shape: tuple[int, ...],
     out: Array | None,
@@ -141,15 +136,16 @@ def _fill(
     threads: int | None,
     progress: ProgressOption,
 ) -> Array:
+    space, x, y, narrow = inputs
     pairs = math.prod(shape)
     if out is not None:
         _check_out(out, shape, dtype)
         dtype = out.dtype
-    single, result_type = choose_types(x, y, dtype)
-    work = pairs * (row_entries(x) + _PAIR_WORK)
-    threads = choose_threads(threads, work)
+    single, result_type = choose_types(narrow, dtype)
+    work = pairs * (space.row_work(x) + _PAIR_WORK)
+    threads = choose_threads(threads, work, space.most_threads)
     if out is not None or pairs == 0:  # else the kernels check, as they read
-        _check_inputs(x, y)
+        _check_inputs(inputs)
     if out is None:
         require_memory(
             pairs * result_type.itemsize,
@@ -159,25 +155,25 @@ def _fill(
         out = np.empty(shape, result_type)
     if pairs == 0:
         return out
-    queries = kernel_rows(kernel_ready(x))
-    data = queries if y is x else kernel_rows(kernel_ready(y))
+    queries = space.for_kernels(space.convert(x, single))
+    data = queries if y is x else space.for_kernels(space.convert(y, single))
     try:
-        measure = make_measure(metric, queries, data, single, work * (layout != engine.PAIRED))
+        measure = space.measure(queries, data, single, work * (layout != engine.PAIRED))
         if progress:
             with Progress(progress, pairs) as report:
                 engine.fill_matrix(measure, layout, out, threads, report)
         else:
             engine.fill_matrix(measure, layout, out, threads, None)
-    except engine.NotFinite:
-        _check_inputs(x, y)
+    except engine.BadValue:
+        _check_inputs(inputs)
         raise
     return out
 
 
-def _check_inputs(x: Rows, y: Rows) -> None:
-    check_finite(x, "X")
-    if y is not x:
-        check_finite(y, "Y")
+def _check_inputs(inputs: Inputs) -> None:
+    inputs.space.check(inputs.x, "X")
+    if inputs.y is not inputs.x:
+        inputs.space.check(inputs.y, "Y")
 
 
 def _check_out(out: Array, shape: tuple[int, ...], dtype: DType) -> None:
@@ -202,4 +198,6 @@ def _apart(out: Array | None, *inputs: Data) -> Array | None:
 
 
 def _values(data: Data) -> Array:
+    if isinstance(data, Bits):
+        return data.packed
     return np.asarray(getattr(data, "data", ())) if is_sparse(data) else as_array(data, "X")

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearwise import _planning
-from nearwise._inputs import Rows, kernel_ready, kernel_rows, row_entries
 from nearwise._inputs.selection import Selection
 from nearwise._kernels import engine
-from nearwise._metrics import Metric
-from nearwise._planning import FilterName
-from nearwise._sampling import make_measure
-from nearwise._segments import Segment, cut_into_segments, kept_filter
+from nearwise._segments import Segment, converted_rows, cut_into_segments, kept_filter
+from nearwise._spaces import FilterName, Rows, Space
+from nearwise._spaces.dense import DenseSpace
 from nearwise._types import Array
 
 _QUERY_LEAF_ROWS = 64
@@ -33,13 +31,13 @@ class _Side:
     def __len__(self) -> int:
         return len(self.rows if self.order is None else self.order)
 
-    def for_kernels(self) -> engine.Rows:
-        return kernel_rows(self.rows, self.order, self.first_id)
+    def for_kernels(self, space: Space) -> engine.Rows:
+        return space.for_kernels(self.rows, self.order, self.first_id)
 
 
 @dataclass(slots=True)
 class Passes:
-    metric: Metric
+    space: Space
     queries: Rows
     data: Rows
     among_themselves: bool
@@ -55,8 +53,11 @@ class Passes:
         if chosen is None:
             return
         side, skipper = chosen
-        for start, stop, _ in cut_into_segments(self.queries, indexed=False):
-            queries = _Side(kernel_ready(self.queries[start:stop]), start)
+        for start, stop, _ in cut_into_segments(self.space, self.queries, indexed=False):
+            if self.among_themselves and (start, stop) == segment[:2]:
+                queries = _Side(side.rows, start)
+            else:
+                queries = _Side(self.space.convert(self.queries[start:stop], self.single), start)
             if isinstance(skipper, engine.Boxes):
                 queries.order = self._nearby_first(queries, side, skipper)
             outcomes = self._run(queries, side, skipper, may_guess=True)
@@ -69,11 +70,11 @@ class Passes:
     def _choose(self, segment: Segment) -> tuple[_Side, engine.Filter] | None:
         start, stop, kept = segment
         allowed, query_labels, data_labels = self.selection
-        side = _Side(kernel_ready(self.data[start:stop]), start)
         mask = None if allowed is None else allowed[start:stop]
         count = stop - start if mask is None else int(np.count_nonzero(mask))
         if count == 0:
             return None
+        side = _Side(converted_rows(self.space, self.data, segment, self.single), start)
         n = len(self.queries)
         if kept is not None and data_labels is None:
             name = self._filter_name(_planning.MANY, stop - start)
@@ -82,7 +83,7 @@ class Passes:
             ):
                 side.mask = None if mask is None else mask.view(np.uint8)
                 return side, kept_filter(
-                    name, self.metric, self.data, segment, self.single, self.threads
+                    name, self.space, side.rows, segment, self.single, self.threads
                 )
         side.order = None if mask is None else np.flatnonzero(mask)
         if query_labels is not None and data_labels is not None:
@@ -91,14 +92,13 @@ class Passes:
             pairs = int((np.bincount(query_labels)[side.labels] * sizes).sum())
             n, count = pairs // count, pairs // n
         name = self._filter_name(n, count)
-        return side, _planning.prepare_filter(
-            name, self.metric, side.for_kernels(), side.edges, self.single, self.threads
-        )
+        if name == "tiles":
+            return side, _TILES
+        rows = side.for_kernels(self.space)
+        return side, self.space.prepare_filter(name, rows, side.edges, self.single, self.threads)
 
     def _filter_name(self, queries: int, rows: int) -> FilterName:
-        return _planning.choose_filter(
-            self.metric, self.data, queries, rows, self.results.k, self.farthest
-        )
+        return _planning.choose_filter(self.space, queries, rows, self.results.k, self.farthest)
 
     def _nearby_first(self, queries: _Side, side: _Side, boxes: engine.Boxes) -> Array | None:
         """An order in which one query after another visits the same boxes."""
@@ -106,9 +106,9 @@ class Passes:
             return None
         tree = boxes.tree
         if not (self.among_themselves and len(queries) == len(side) == len(self.data)):
-            rows = kernel_rows(queries.rows)
-            unit_rows = self.metric.unit_rows
-            tree = engine.Tree(rows, unit_rows, self.single, None, _QUERY_LEAF_ROWS, self.threads)
+            assert isinstance(self.space, DenseSpace)
+            rows = self.space.for_kernels(queries.rows)
+            tree = self.space.tree(rows, None, self.single, self.threads, _QUERY_LEAF_ROWS)
         return tree.positions.astype(np.int64)
 
     def _run(
@@ -120,9 +120,9 @@ class Passes:
             groups = _pair_groups(queries, self.selection.query_labels[queries.first_id :], side)
         work = 0
         if isinstance(skipper, engine.FloatTiles):
-            work = len(queries) * len(side) * row_entries(side.rows)
-        measure = make_measure(
-            self.metric, queries.for_kernels(), side.for_kernels(), self.single, work
+            work = len(queries) * len(side) * self.space.row_work(side.rows)
+        measure = self.space.measure(
+            queries.for_kernels(self.space), side.for_kernels(self.space), self.single, work
         )
         outcomes = bytearray(len(queries))
         search = engine.Search(

@@ -8,31 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._inputs import Rows, check_finite, kernel_ready, kernel_rows, row_entries
 from nearwise._inputs.selection import EVERYTHING, read_selection
 from nearwise._kernels import engine
 from nearwise._machine import fits_in_memory, require_memory
-from nearwise._metrics import Metric
 from nearwise._options import Progress, choose_threads, choose_types, positive_integer
 from nearwise._passes import Passes
 from nearwise._results import PADDING, Matches, Neighbors
-from nearwise._sampling import make_measure
 from nearwise._segments import Segment
+from nearwise._spaces import Inputs
 from nearwise._types import Array, DType, ProgressOption
 
 _ROW_WORK = 8  # reading or preparing a data row costs about as much as this many queries
+_UNDEFINED_ENTRIES = 1 << 18  # listed at a time
 _FORECAST_PAIRS = 4096
 _FORECAST_FROM = 10**8  # pairs; a smaller search ends about as soon as its forecast
 
 
 class Request:
-    """`queries` is None in a self-search."""
-
     def __init__(
         self,
-        metric: Metric,
-        queries: Rows | None,
-        data: Rows,
+        inputs: Inputs,
+        among_themselves: bool,
         segments: Iterable[Segment],
         allow: Any,
         by: Any,
@@ -40,18 +36,17 @@ class Request:
         threads: int | None,
         progress: ProgressOption,
     ) -> None:
-        self.metric, self.data, self.segments, self.progress = metric, data, segments, progress
-        self.among_themselves = queries is None
-        self.queries = data if queries is None else queries
-        self.n, self.m = n, m = len(self.queries), len(data)
+        self.space, self.queries, self.data, narrow = inputs
+        self.among_themselves, self.segments, self.progress = among_themselves, segments, progress
+        self.n, self.m = n, m = len(self.queries), len(self.data)
         self.selective = allow is not None or by is not None
         self.selection = (
-            read_selection(allow, by, n, m, queries is None) if self.selective else EVERYTHING
+            read_selection(allow, by, n, m, among_themselves) if self.selective else EVERYTHING
         )
-        self.single, self.result_type = choose_types(self.queries, data, dtype)
-        self.threads = choose_threads(
-            threads, (n + _ROW_WORK) * m * (row_entries(data) + _ROW_WORK)
-        )
+        self.single, self.result_type = choose_types(narrow, dtype)
+        self.row_work = self.space.row_work(self.data)
+        work = (n + _ROW_WORK) * m * (self.row_work + _ROW_WORK)
+        self.threads = choose_threads(threads, work, self.space.most_threads)
         self.key_type = np.dtype(np.float32 if self.single else np.float64)
 
     def nearest(self, k: int, farthest: bool) -> Neighbors:
@@ -68,10 +63,32 @@ class Request:
         indices = np.empty((self.n, k), np.int64)
         filled = np.zeros(self.n, np.int64)
         self._search(engine.Nearest(distances, indices, filled, farthest), farthest)
-        if self.selective and (filled < k).any():
+        if self.n and filled.min() < k:
             unfilled = np.arange(k) >= filled[:, np.newaxis]
             distances[unfilled], indices[unfilled] = np.inf, PADDING
+            self._append_undefined(distances, indices, filled)
         return Neighbors(self._narrow(distances), indices, self.m, self.among_themselves)
+
+    def _append_undefined(self, distances: Array, indices: Array, filled: Array) -> None:
+        """A short list has every defined distance, so the other admitted rows are at NaN."""
+        k = indices.shape[1]
+        short = np.flatnonzero(filled < k)
+        rows, starts, counts = self.selection.admitted_rows(short, self.m)
+        own = self.selection.admits(short, short) if self.among_themselves else 0
+        wanting = np.flatnonzero(counts - own > filled[short])
+        step = max(1, _UNDEFINED_ENTRIES // k)
+        for part in (wanting[at : at + step] for at in range(0, len(wanting), step)):
+            queries, ranks = short[part], np.arange(k + 1)
+            first = rows[(starts[part, np.newaxis] + ranks).clip(max=len(rows) - 1)]
+            free = ranks < counts[part, np.newaxis]
+            if self.among_themselves:
+                free &= first != queries[:, np.newaxis]
+            offsets = np.arange(len(part))[:, np.newaxis] * (self.m + 1)
+            free &= ~np.isin(first + offsets, indices[queries].clip(max=self.m) + offsets)
+            places = filled[queries, np.newaxis] + free.cumsum(axis=1) - 1
+            at = np.nonzero(free & (places < k))
+            cells = queries[at[0]], places[at]
+            distances[cells], indices[cells] = np.nan, first[at]
 
     def within(self, radius: Any) -> Matches:
         radius = self._read_radius(radius)
@@ -101,7 +118,7 @@ class Request:
                     watch()
 
             passes = Passes(
-                self.metric,
+                self.space,
                 self.queries,
                 self.data,
                 self.among_themselves,
@@ -120,14 +137,14 @@ class Request:
     def _naming_bad_rows(self) -> Iterator[None]:
         try:
             yield
-        except engine.NotFinite:
+        except engine.BadValue:
             self._check_inputs(data_too=True)
             raise
 
     def _check_inputs(self, data_too: bool) -> None:
-        check_finite(self.queries, "queries")
+        self.space.check(self.queries, "queries")
         if data_too:
-            check_finite(self.data, "data", self.selection.allowed)
+            self.space.check(self.data, "data", self.selection.allowed)
 
     def _narrow(self, distances: Array) -> Array:
         if distances.dtype == self.result_type:
@@ -140,8 +157,14 @@ class Request:
             radius = radius.item()
         if isinstance(radius, bool) or not isinstance(radius, Real):
             raise TypeError(f"radius must be one real number, not {radius!r}")
-        if math.isnan(radius) or (radius < 0 and not self.metric.signed):
-            raise ValueError(f"radius is {radius}, which no {self.metric.name} distance is within")
+        name = self.space.metric.name
+        if math.isnan(radius) or (radius < 0 and not self.space.formula.signed_values):
+            raise ValueError(f"radius is {radius}, which no {name} distance is within")
+        if self.space.recipe.shares and float(radius) >= 1:
+            raise ValueError(
+                f"radius is {radius}, but {name} is a share from 0 to 1, so every row would match. "
+                "Pass normalize=False to count positions."
+            )
         with np.errstate(over="ignore"):  # so that radius=0.1 includes a float32 distance of 0.1
             return float(self.key_type.type(radius))
 
@@ -158,14 +181,16 @@ class Request:
 
     def _forecast_matches(self, radius: float) -> float:
         """A count that the matches almost surely exceed, from a random sample of pairs."""
-        size = min(_FORECAST_PAIRS, max(64, (1 << 21) // (row_entries(self.data) + 1)))
+        size = min(_FORECAST_PAIRS, max(64, (1 << 21) // (self.row_work + 1)))
         random = np.random.default_rng(0)
         i, j = random.integers(self.n, size=size), random.integers(self.m, size=size)
         admitted = self.selection.admits(i, j)
+        if not admitted.any():
+            return 0
         sides = (self.queries[i[admitted]], self.data[j[admitted]])
-        x, y = (kernel_rows(kernel_ready(rows)) for rows in sides)
+        x, y = (self.space.for_kernels(self.space.convert(rows, self.single)) for rows in sides)
         distances = np.empty(x.count)
-        measure = make_measure(self.metric, x, y, self.single)
+        measure = self.space.measure(x, y, self.single)
         with self._naming_bad_rows():
             engine.fill_matrix(measure, engine.PAIRED, distances, 1, None)
         hits = int(np.count_nonzero(distances <= radius))

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from nearwise._inputs import read, read_two
-from nearwise._metrics import Metric, find_metric
+from nearwise._metrics import MetricOption
 from nearwise._request import Request
 from nearwise._results import Matches, Neighbors
 from nearwise._segments import cut_into_segments
+from nearwise._spaces import Inputs, open_inputs
 from nearwise._types import Data, DType, ProgressOption
 
 
@@ -14,7 +14,7 @@ def knn(
     queries: Data,
     data: Data = None,
     k: int = 10,
-    metric: str = "euclidean",
+    metric: MetricOption = "euclidean",
     *,
     allow: Any = None,
     by: Any = None,
@@ -32,7 +32,8 @@ def knn(
     data : (m, d) array-like, optional
         Without it the queries are searched among themselves, each left out of its own list.
     k : int
-    metric : str
+    metric : str or callable
+        As in `cdist`. Parameters that are left out are learnt from `data`.
     allow : (m,) booleans, optional
         The data rows that may be returned.
     by : labels, or (query labels, data labels), optional
@@ -49,8 +50,8 @@ def knn(
     >>> distances, indices
     (array([[1., 3.]]), array([[2, 1]]))
     """
-    found = find_metric(metric, params)
-    return _request(found, queries, data, allow, by, dtype, threads, progress).nearest(k, farthest)
+    inputs = open_inputs(metric, params, queries, data, search=True)
+    return _request(inputs, data is None, allow, by, dtype, threads, progress).nearest(k, farthest)
 
 
 def within(
@@ -58,7 +59,7 @@ def within(
     data: Data = None,
     *,
     radius: float,
-    metric: str = "euclidean",
+    metric: MetricOption = "euclidean",
     allow: Any = None,
     by: Any = None,
     dtype: DType = None,
@@ -74,13 +75,9 @@ def within(
     >>> nw.within([[0], [1], [5], [2]], radius=1).groups()
     array([0, 0, 1, 0])
     """
-    found = find_metric(metric, params)
-    return _request(found, queries, data, allow, by, dtype, threads, progress).within(radius)
+    inputs = open_inputs(metric, params, queries, data, search=True)
+    return _request(inputs, data is None, allow, by, dtype, threads, progress).within(radius)
 
 
-def _request(metric: Metric, queries: Data, data: Data, *options: Any) -> Request:
-    if data is None:
-        x, y = None, read(queries, "queries", metric)
-    else:
-        x, y = read_two(queries, data, ("queries", "data"), metric, one_row=True)
-    return Request(metric, x, y, cut_into_segments(y), *options)
+def _request(inputs: Inputs, among_themselves: bool, *options: Any) -> Request:
+    return Request(inputs, among_themselves, cut_into_segments(inputs.space, inputs.y), *options)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._metrics import find_metric
+from nearwise._metrics import MetricOption, find_metric
 from nearwise._pairwise import cdist
 from nearwise._types import Array, Data
 
@@ -12,7 +12,12 @@ _TRANSFORMS = ("inverse", "exp", "negative", "minmax")
 
 
 def similarity(
-    X: Data, Y: Data = None, metric: str = "cosine", *, transform: str | None = None, **params: Any
+    X: Data,
+    Y: Data = None,
+    metric: MetricOption = "cosine",
+    *,
+    transform: str | None = None,
+    **params: Any,
 ) -> Array:
     """Similarities of each row of `X` to each row of `Y`. Other arguments as in `cdist`.
 
@@ -31,9 +36,11 @@ def similarity(
     found = find_metric(metric, {})
     if transform is not None and transform not in _TRANSFORMS:
         raise ValueError(f"transform must be one of {_TRANSFORMS}, not {transform!r}")
-    if transform is None and found.step != "product":
+    if transform is None:
+        transform = found.similarity if params.get("normalize", True) else None
+    if transform is None:
         raise ValueError(f"{found.name} has no natural similarity; give a transform: {_TRANSFORMS}")
-    if found.signed and transform == "inverse":
+    if found.name == "dot" and transform == "inverse":
         raise ValueError(
             "transform='inverse' needs distances that are never negative; dot's can be"
         )
@@ -45,16 +52,16 @@ def similarity(
     elif transform == "minmax":
         _rescale(values)
     else:
-        np.subtract(int(transform is None and not found.signed), values, out=values)
+        np.subtract(int(transform == "complement"), values, out=values)
     return values
 
 
 def _rescale(values: Array) -> None:
-    low, high = (values.min(), values.max()) if values.size else (0, 0)
-    if not np.isfinite([low, high]).all():
-        raise ValueError("transform='minmax' needs finite distances, and some overflow; rescale X")
-    if low == high:
-        values.fill(1)
+    low, high = (pick.reduce(values, None, initial=np.nan) for pick in (np.fmin, np.fmax))
+    if np.isinf([low, high]).any():
+        raise ValueError("transform='minmax' needs finite distances, and some are infinite")
+    if not low < high:
+        values[~np.isnan(values)] = 1
         return
     half = 0.5 if max(-low, high) > 1 else 1  # the range itself could overflow
     values *= -half

@@ -4,10 +4,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nearwise._inputs import Rows
 from nearwise._inputs.dense import clean_copy, kernel_ready, kernel_type
-from nearwise._inputs.sparse import Sparse, to_dense
-from nearwise._metrics import Metric
+from nearwise._inputs.sparse import Sparse, from_dense, to_dense
+from nearwise._spaces import Rows, Space
 from nearwise._types import Array
 
 _GROWTH = 1.5
@@ -32,10 +31,11 @@ class Storage(NamedTuple):
         return cls(rows, _arrays(rows))
 
     def plus(self, new: Rows) -> "Storage":
-        """`new` must be sparse if the rows are."""
         old = self.rows
         if not isinstance(old, Sparse):
-            new = to_dense(new) if isinstance(new, Sparse) else new
+            new = to_dense(new)
+        elif not isinstance(new, Sparse):
+            new = from_dense(new, "rows", missing=True)
         used = _arrays(old)
         grown = [_append(*arrays) for arrays in zip(self.buffers, used, _arrays(new), strict=True)]
         buffers, arrays = zip(*grown, strict=True)
@@ -53,11 +53,11 @@ class Storage(NamedTuple):
         return rows
 
     @classmethod
-    def from_pickle(cls, stored: Any, metric: Metric) -> Self:
+    def from_pickle(cls, stored: Any, space: Space) -> Self:
         if not isinstance(stored, tuple):
             return cls._around(kernel_ready(stored))
         indptr, columns, values = (np.require(a, kernel_type(a), ["C", "A"]) for a in stored[:3])
-        return cls._around(Sparse.from_tidy(indptr, columns, values, stored[3], metric))
+        return cls._around(space.restore(Sparse.from_tidy(indptr, columns, values, stored[3])))
 
 
 def _arrays(rows: Rows) -> tuple[Array, ...]:
@@ -68,7 +68,8 @@ def _append(buffer: Array, used: Array, new: Array) -> tuple[Array, Array]:
     """The buffer, or a larger or wider one, and the part of it that is now in use."""
     total, given = len(used) + len(new), kernel_type(new)
     same_family = (used.dtype.kind == "f") == (given.kind == "f")
-    dtype = np.result_type(used.dtype, given) if same_family else np.dtype(np.float64)
+    numbers = used.dtype.kind in "biuf" and given.kind in "biuf"
+    dtype = np.result_type(used.dtype, given) if same_family or not numbers else np.dtype("d")
     if total > len(buffer) or dtype != used.dtype:
         buffer = np.empty((max(total, int(_GROWTH * len(used))), *used.shape[1:]), dtype)
         buffer[: len(used)] = used

@@ -1,81 +1,62 @@
-"""From the user's object to rows, dense or sparse, and from rows to the kernels."""
+"""From the user's object to a source: rows of one kind, checked but not yet fit for a metric."""
 
-from typing import TypeAlias
+from collections.abc import Collection
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from nearwise._inputs import dense
+from nearwise._inputs.bits import Bits
 from nearwise._inputs.dense import Columns, column_names, column_order, read_dense
-from nearwise._inputs.sparse import Sparse, from_dense, is_sparse, read_sparse
-from nearwise._kernels import engine
-from nearwise._metrics import Metric
+from nearwise._inputs.items import SET_COLUMNS, Sets, is_sets, read_codes, read_sets
+from nearwise._inputs.sparse import Sparse, is_sparse, read_sparse
 from nearwise._types import Array, Data
 
-Rows: TypeAlias = Array | Sparse
+Source: TypeAlias = Array | Sparse | Bits | Sets
 
 
-def read(data: Data, name: str, metric: Metric) -> Rows:
+def read(data: Data, name: str, kinds: Collection[str], *, one_row: bool = False) -> Source:
+    """`kinds` are the metric's. `one_row` lets a single row stand for a list of it."""
+    if isinstance(data, Bits):
+        _require("bits", kinds, name, "np.unpackbits(packed, axis=1)")
+        return data
     if is_sparse(data):
-        return read_sparse(data, name, metric)
-    rows = read_dense(data, name)
-    return as_sparse(rows, name, metric) if metric.is_ratio else rows
+        return read_sparse(data, name, one_row=one_row, missing="missing" in kinds)
+    if is_sets(data):
+        _require("sets", kinds, name, "scikit-learn's MultiLabelBinarizer")
+        return read_sets(data, name, one_row=one_row)
+    if "sets" in kinds and isinstance(data, list | tuple) and not data:
+        return Sets([])
+    if "codes" in kinds:
+        return read_codes(data, name, one_row=one_row)
+    return read_dense(data, name, one_row=one_row, missing="missing" in kinds)
 
 
-def read_like(
-    data: Data,
-    names: tuple[str, str],
-    metric: Metric,
-    model: Rows,
-    columns: Columns,
-    *,
-    one_row: bool = False,
-) -> Rows:
-    """Read the rows `names[0]` with the columns of `model`, and as sparse if that is."""
-    rows: Rows
-    if is_sparse(data):
-        rows = read_sparse(data, names[0], metric, one_row=one_row)
-    else:
-        rows = read_dense(data, names[0], one_row=one_row)
-        if columns and (order := column_order(column_names(data), columns, names)):
-            dense.check_finite(rows, names[0])  # while an error can still name the user's column
-            rows = np.take(rows, order, axis=1)
-    if rows.shape[1] != model.shape[1]:
+def _require(kind: str, kinds: Collection[str], name: str, converter: str) -> None:
+    if kind not in kinds:
+        raise TypeError(
+            f"{name} holds {kind}, which this metric does not take. Use one that does, such as "
+            f"jaccard or hamming, or make numbers with {converter}."
+        )
+
+
+def reordering(data: Data, columns: Columns, names: tuple[str, str]) -> list[int] | None:
+    return column_order(column_names(data), columns, names) if columns else None
+
+
+def align(source: Source, order: list[int] | None, width: int, names: tuple[str, str]) -> Source:
+    """Put the columns of `names[0]` in the order of `names[1]`, which has `width` of them."""
+    if order and isinstance(source, np.ndarray):
+        source = np.take(source, order, axis=1)
+    if source.shape[1] != width:
+        if SET_COLUMNS in (width, source.shape[1]):
+            raise TypeError(f"only one of {names[0]} and {names[1]} holds sets; convert the other")
         raise ValueError(
-            f"{names[0]} has {rows.shape[1]} columns but {names[1]} has {model.shape[1]}; "
+            f"{names[0]} has {source.shape[1]} columns but {names[1]} has {width}; "
             "they must have the same number"
         )
-    return as_sparse(rows, names[0], metric) if isinstance(model, Sparse) else rows
+    return source
 
 
-def read_two(
-    x: Data, y: Data, names: tuple[str, str], metric: Metric, *, one_row: bool = False
-) -> tuple[Rows, Rows]:
-    """Both dense or both sparse, in the column order of `y`."""
-    model = read(y, names[1], metric)
-    rows = model if x is y else read_like(x, names, metric, model, column_names(y), one_row=one_row)
-    return rows, as_sparse(model, names[1], metric) if isinstance(rows, Sparse) else model
-
-
-def as_sparse(rows: Rows, name: str, metric: Metric) -> Sparse:
-    return rows if isinstance(rows, Sparse) else from_dense(rows, name, metric)
-
-
-def row_entries(rows: Rows) -> int:
-    return rows.row_entries if isinstance(rows, Sparse) else rows.shape[1]
-
-
-def check_finite(rows: Rows, name: str, chosen: Array | None = None) -> None:
-    if not isinstance(rows, Sparse):  # which were checked when read
-        dense.check_finite(rows, name, chosen)
-
-
-def kernel_ready(rows: Rows) -> Rows:
-    return rows if isinstance(rows, Sparse) else dense.kernel_ready(rows)
-
-
-def kernel_rows(rows: Rows, order: Array | None = None, first_id: int = 0) -> engine.Rows:
-    """For rows that are `kernel_ready`."""
-    if isinstance(rows, Sparse):
-        entries = engine.Entries(rows.columns, rows.values, rows.width)
-        return engine.Rows(rows.spans, order, first_id, entries, rows.row_entries)
-    return engine.Rows(rows, order, first_id)
+def is_narrow(source: Any) -> bool:
+    """Whether it is float32 or float16, and so may have float32 results."""
+    return hasattr(source, "dtype") and source.dtype.char in "fe"

@@ -12,17 +12,18 @@ import numpy as np
 from nearwise._types import Array, Data
 
 _EXACT_INTEGERS = 2**53  # float64 holds every integer up to here
-_KERNEL_TYPES = frozenset(np.dtype(code) for code in "fdbhilqBHILQ")
+_KERNEL_TYPES = frozenset(np.dtype(code) for code in "fdbhilqBHILQ?")
 _FLOAT_TYPES = frozenset(np.dtype(code) for code in "fd")
 _SLICE_VALUES = 1 << 20  # checks take this many at a time, to stay small and interruptible
 
 Columns = tuple[Any, ...] | None
 
 
-def read_dense(data: Data, name: str, *, one_row: bool = False) -> Array:
+def read_dense(data: Data, name: str, *, one_row: bool = False, missing: bool = False) -> Array:
     """The rows of `data`, without a copy where possible. `one_row` lets 1-D input be a row.
 
-    NaN and infinity are left for the kernels to notice as they read.
+    NaN and infinity are left for the kernels to notice as they read. With `missing`, None, NA and
+    masked values become NaN.
     """
     if type(data) is np.ndarray and data.dtype in _FLOAT_TYPES and data.ndim == 2 and data.size:
         return data
@@ -36,16 +37,24 @@ def read_dense(data: Data, name: str, *, one_row: bool = False) -> Array:
         )
     if array.shape[1] == 0:
         raise ValueError(f"{name} has no columns; give it at least one")
-    if np.ma.is_masked(data):
+    if np.ma.is_masked(data) and missing:
+        array = np.where(data.mask, np.nan, array if array.dtype.kind == "f" else array.astype("O"))
+    elif np.ma.is_masked(data):
         row, column = np.argwhere(np.atleast_2d(data.mask))[0]
         raise ValueError(f"{_cell(name, row, column, None)} is masked; fill it or drop the row")
     if array.dtype.kind == "O":
+        if missing:
+            array = np.where(np.vectorize(is_missing, [bool])(array), np.nan, array)
         return _from_objects(array, name, column_names(data))
     check_kind(array.dtype, name)
     check_integers(array, lambda row, column: _cell(name, row, column, None))
     if array.dtype.kind == "f" and not isinstance(data, np.ndarray):
         _check_conversion(data, array, name)
-    return array.view(np.uint8) if array.dtype.kind == "b" else array
+    return array
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
 def column_names(data: Data) -> Columns:
@@ -77,7 +86,7 @@ def column_order(columns: Columns, model: Columns, names: tuple[str, str]) -> li
 def kernel_type(array: Array) -> np.dtype[Any]:
     if array.dtype.kind == "f":
         return np.dtype(np.float32 if array.itemsize <= 4 else np.float64)
-    return array.dtype.newbyteorder("=")
+    return array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
 
 
 def is_kernel_ready(array: Array) -> bool:
@@ -96,19 +105,23 @@ def clean_copy(array: Array) -> Array:
     copy = np.empty(array.shape, kernel_type(array))
     # Bands that fit the cache make NumPy's transposing copy several times faster.
     with np.errstate(over="ignore"):
-        for rows in _slices(array, max(1 << 16, 16 * array.shape[1])):
+        for rows in slices(array, max(1 << 16, 16 * array.shape[1])):
             copy[rows] = array[rows]
     return copy
 
 
-def check_finite(array: Array, name: str, chosen: Array | None = None) -> None:
-    """Refuse NaN and infinity, in the rows of the mask `chosen` if there is one."""
+def check_finite(
+    array: Array, name: str, chosen: Array | None = None, missing: bool = False
+) -> None:
+    """Refuse infinity, and NaN unless it means `missing`, in the rows of the mask `chosen`."""
     if array.dtype.kind != "f":
         return
-    for rows in _slices(array):
+    for rows in slices(array):
         finite = np.isfinite(array[rows])
         if array.itemsize > 8:
             finite &= abs(array[rows]) <= sys.float_info.max
+        if missing:
+            finite |= np.isnan(array[rows])
         if chosen is not None:
             finite[~chosen[rows]] = True
         if not finite.all():
@@ -129,7 +142,7 @@ def check_kind(dtype: np.dtype[Any], name: str) -> None:
         raise TypeError(f"{name} has dtype {dtype}; {_remedy(dtype.kind)}")
 
 
-def _slices(array: Array, values: int = _SLICE_VALUES) -> Iterator[slice]:
+def slices(array: Any, values: int = _SLICE_VALUES) -> Iterator[slice]:
     step = max(1, values // array.shape[1])
     return (slice(start, start + step) for start in range(0, len(array), step))
 
@@ -177,17 +190,25 @@ def _inexact(value: int, place: str) -> ValueError:
     )
 
 
-def check_integers(array: Array, describe: Callable[[int, int], str]) -> None:
-    """Refuse integers that float64 would round. `describe` words a row and column."""
-    for rows in _slices(array) if array.dtype.kind in "iu" and array.itemsize == 8 else ():
+def _rounded_cells(array: Array) -> Iterator[tuple[int, int]]:
+    for rows in slices(array) if array.dtype.kind in "iu" and array.itemsize == 8 else ():
         part = array[rows]
         if int(part.min()) >= -_EXACT_INTEGERS and int(part.max()) <= _EXACT_INTEGERS:
             continue
         with np.errstate(invalid="ignore"):
             rounded = part.astype(np.float64)
             changed = (rounded.astype(part.dtype) != part) | (rounded >= np.iinfo(part.dtype).max)
-        for row, column in np.argwhere(changed)[:1]:
-            raise _inexact(part[row, column], describe(rows.start + row, column))
+        yield from ((rows.start + row, column) for row, column in np.argwhere(changed)[:1])
+
+
+def holds_exactly(array: Array) -> bool:
+    return not any(_rounded_cells(array))
+
+
+def check_integers(array: Array, describe: Callable[[int, int], str]) -> None:
+    """Refuse integers that float64 would round. `describe` words a row and column."""
+    for row, column in _rounded_cells(array):
+        raise _inexact(array[row, column], describe(row, column))
 
 
 def _check_conversion(data: Data, array: Array, name: str) -> None:

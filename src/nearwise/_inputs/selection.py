@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearwise._inputs.dense import is_missing
 from nearwise._types import Array
 
 
@@ -20,6 +21,16 @@ class Selection(NamedTuple):
         if self.query_labels is not None and self.data_labels is not None:
             admitted &= self.query_labels[queries] == self.data_labels[rows]
         return admitted
+
+    def admitted_rows(self, queries: Array, m: int) -> tuple[Array, Array, Array]:
+        """Data rows, and the start and length of each query's rising run of them."""
+        rows = np.arange(m) if self.allowed is None else np.flatnonzero(self.allowed)
+        if self.query_labels is None or self.data_labels is None:
+            return rows, np.zeros_like(queries), np.full_like(queries, len(rows))
+        rows = rows[np.argsort(self.data_labels[rows], kind="stable")]
+        labels, wanted = self.data_labels[rows], self.query_labels[queries]
+        starts = np.searchsorted(labels, wanted)
+        return rows, starts, np.searchsorted(labels, wanted, "right") - starts
 
 
 EVERYTHING = Selection()
@@ -71,8 +82,8 @@ def _labels(given: Any, count: int, side: str) -> Array:
     missing = np.ma.getmaskarray(given) if np.ma.isMaskedArray(given) else np.zeros(0, bool)
     if labels.dtype.kind in "fmM" and not missing.any():
         missing = np.isnan(labels)
-    elif labels.dtype.kind == "O" and any(map(_is_missing, set(labels.tolist()))):
-        missing = np.array([_is_missing(label) for label in labels])
+    elif labels.dtype.kind == "O" and any(map(is_missing, set(labels.tolist()))):
+        missing = np.array([is_missing(label) for label in labels])
     if missing.any():
         raise ValueError(
             f"by has no label for {side} row {missing.argmax()}; fill it or drop the row"
@@ -84,10 +95,6 @@ def _labels(given: Any, count: int, side: str) -> Array:
 
 def _is_naive_time(label: Any) -> bool:
     return isinstance(label, date) and getattr(label, "tzinfo", None) is None
-
-
-def _is_missing(label: Any) -> bool:
-    return label is None or type(label).__name__ == "NAType" or bool(label != label)
 
 
 def _encode(queries: Array, data: Array) -> tuple[Array, Array]:

@@ -14,7 +14,6 @@ from nearwise._inputs.dense import (
     not_finite,
 )
 from nearwise._kernels import engine
-from nearwise._metrics import Metric
 from nearwise._types import Array, Data
 
 _DENSE_VALUES = 1 << 20  # converted at a time
@@ -22,10 +21,10 @@ _DENSE_VALUES = 1 << 20  # converted at a time
 
 @dataclass(frozen=True, slots=True)
 class Sparse:
-    """Rows as one metric takes them, with the parts of an array's interface that callers use.
+    """Rows, with the parts of an array's interface that callers use.
 
     Row i is the entries from spans[i, 0] to spans[i, 1], sorted by column and without zeros.
-    spans[i, 2] holds the bits of its size under the metric.
+    spans[i, 2] holds the bits of its size under a metric, once it is `sized`.
     """
 
     spans: Array
@@ -34,13 +33,17 @@ class Sparse:
     width: int
 
     @classmethod
-    def from_tidy(
-        cls, indptr: Array, columns: Array, values: Array, width: int, metric: Metric
-    ) -> Self:
-        spans = np.empty((len(indptr) - 1, 3), np.int64)
+    def from_tidy(cls, indptr: Array, columns: Array, values: Array, width: int) -> Self:
+        spans = np.zeros((len(indptr) - 1, 3), np.int64)
         spans[:, 0], spans[:, 1] = indptr[:-1], indptr[1:]
-        engine.Entries(columns, values, width).fill_sizes(metric.formula, spans)
         return cls(spans, columns, values, width)
+
+    def sized(self, formula: engine.Formula) -> Self:
+        self.entries().fill_sizes(formula, self.spans)
+        return self
+
+    def entries(self) -> engine.Entries:
+        return engine.Entries(self.columns, self.values, self.width)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -71,7 +74,7 @@ def is_sparse(data: Data) -> bool:
     return hasattr(data, "tocsr")
 
 
-def read_sparse(data: Data, name: str, metric: Metric, *, one_row: bool = False) -> Sparse:
+def read_sparse(data: Data, name: str, *, one_row: bool = False, missing: bool = False) -> Sparse:
     """Shares the entries of tidy CSR input, and never changes them."""
     if data.ndim == 1 and one_row:
         data = data.reshape((1, -1))
@@ -83,27 +86,30 @@ def read_sparse(data: Data, name: str, metric: Metric, *, one_row: bool = False)
     rows = _tidy_csr(data if data.format in ("csr", "coo") else data.tocoo(), name)
     values = rows.data
     if len(values) and not np.isfinite([values.min(), values.max()]).all():
-        at = int(np.isfinite(values).argmin())
-        raise not_finite(values[at], name, _row_of(rows, at), rows.indices[at])
-    if metric.binary:
-        values = np.ones_like(values)
-    return Sparse.from_tidy(rows.indptr, rows.indices, values, data.shape[1], metric)
+        for at in np.flatnonzero(np.isinf(values) if missing else ~np.isfinite(values))[:1]:
+            raise not_finite(values[at], name, _row_of(rows, at), rows.indices[at])
+    return Sparse.from_tidy(rows.indptr, rows.indices, values, data.shape[1])
 
 
-def from_dense(array: Array, name: str, metric: Metric) -> Sparse:
+def from_dense(array: Array, name: str, missing: bool = False) -> Sparse:
     from scipy.sparse import csr_array, vstack
 
-    check_finite(array, name)
+    check_finite(array, name, missing=missing)
     step = max(1, _DENSE_VALUES // array.shape[1])
     starts = range(0, max(1, len(array)), step)
     parts = [csr_array(kernel_ready(array[start : start + step])) for start in starts]
-    return read_sparse(vstack(parts, "csr"), name, metric)
+    return read_sparse(vstack(parts, "csr"), name, missing=missing)
 
 
-def to_dense(rows: Sparse) -> Array:
-    from scipy.sparse import csr_array
-
-    return csr_array((rows.values, rows.columns, rows.indptr), rows.shape).toarray()
+def to_dense(rows: Sparse | Array) -> Array:
+    if not isinstance(rows, Sparse):
+        return rows
+    starts, stops = rows.spans[:, 0], rows.spans[:, 1]
+    lengths = stops - starts
+    entries = np.arange(lengths.sum()) + np.repeat(stops - lengths.cumsum(), lengths)
+    dense = np.zeros(rows.shape, rows.dtype)
+    dense[np.repeat(np.arange(len(rows)), lengths), rows.columns[entries]] = rows.values[entries]
+    return dense
 
 
 def _check_structure(data: Data, name: str) -> None:

@@ -1,4 +1,5 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from nearwise._types import Array
 
@@ -11,7 +12,7 @@ PAIRED: int
 BAD_GUESS: int
 UNFILTERED: int
 
-class NotFinite(ValueError): ...
+class BadValue(ValueError): ...
 
 class Entries:
     def __init__(self, columns: Array, values: Array, width: int) -> None: ...
@@ -23,19 +24,60 @@ class Rows:
     columns: int
     array: Array
     row_numbers: Array | None
-    entries: Entries | None
+    entries: Any
     def __init__(
         self,
         array: Array,
         order: Array | None = None,
         first_id: int = 0,
-        entries: Entries | None = None,
+        entries: Any = None,
         row_entries: int = 0,
     ) -> None: ...
 
-class Formula:
+class LinearMap:
+    array: Array
+    slack: float
+    def __init__(self, array: Array, slack: float = 0) -> None: ...
+
+class Rule:
+    arrays: list[Array | None]
     def __init__(
-        self, step: str, root: bool, unit_rows: bool, ratio: int | None, binary: bool
+        self, name: str, settings: Sequence[Array | None] = (), power: float = 1, total: float = 1
+    ) -> None: ...
+
+class Coefficient:
+    bounds_overlap: bool
+    bounds_cosine: bool
+    def __init__(
+        self,
+        shape: str,
+        top: Sequence[float] = ...,
+        bottom: Sequence[float] = ...,
+        empty: float = 0,
+    ) -> None: ...
+
+class Formula:
+    step_name: str
+    root: bool
+    unit_rows: bool
+    signed_values: bool
+    sphere: float
+    linear: LinearMap | None
+    rule: Rule | None
+    coefficient: Coefficient | None
+    def __init__(
+        self,
+        step: str = "product",
+        *,
+        root: bool = False,
+        unit_rows: bool = False,
+        linear: LinearMap | None = None,
+        link: str | None = None,
+        gain: float = 1,
+        blank: float = 1,
+        sphere: float = 0,
+        rule: Rule | None = None,
+        coefficient: Coefficient | None = None,
     ) -> None: ...
 
 class Measure:
@@ -53,6 +95,18 @@ class DenseMeasure(Measure):
     ) -> None: ...
 
 class SparseMeasure(Measure): ...
+class RuleMeasure(Measure): ...
+class BitMeasure(Measure): ...
+
+class CallableMeasure(Measure):
+    def __init__(
+        self,
+        formula: Formula,
+        queries: Rows,
+        data: Rows,
+        single: bool,
+        function: Callable[[int, int], float],
+    ) -> None: ...
 
 class Results:
     k: int
@@ -78,7 +132,7 @@ class Tree:
     def __init__(
         self,
         rows: Rows,
-        unit_rows: bool,
+        formula: Formula,
         single: bool,
         edges: Array | None,
         leaf_rows: int,
@@ -88,6 +142,9 @@ class Tree:
 class Boxes(Filter):
     tree: Tree
     def __init__(self, tree: Tree) -> None: ...
+
+class BitPanels(Filter):
+    def __init__(self, rows: Rows, edges: Array | None, threads: int) -> None: ...
 
 class Postings:
     def __init__(self, measure: Measure, edges: Array | None, threads: int) -> None: ...
@@ -112,11 +169,15 @@ class Search:
 def fill_matrix(
     measure: Measure, layout: int, array: Array, threads: int, progress: _Progress
 ) -> None: ...
-def small_matrix(formula: Formula, layout: int, x: object, y: object) -> Array | None: ...
+def small_matrix(
+    formulas: dict[str, Formula], metric: object, layout: int, x: object, y: object
+) -> Array | None: ...
 def sort_entries(given: Entries, starts: Array, target: Entries) -> None: ...
 def sort_rows(starts: Array, ids: Array, distances: Array, threads: int) -> None: ...
 def unit_rows(rows: Array) -> None: ...
 def cancellation_share(formula: Formula, single: bool) -> float: ...
+def cosine_floor(formula: Formula, single: bool) -> float: ...
+def follows_from_overlap(formula: Formula) -> bool: ...
 def openmp_threads() -> int: ...
 def before_fork() -> None: ...
 def cpu_has_avx2() -> bool: ...

@@ -38,9 +38,9 @@ cdef class Boxes(Filter):
         cdef BoxSearcher searcher = BoxSearcher.__new__(BoxSearcher)
         searcher.tree = self.tree
         searcher.pairs = search.measure.pairs(searcher)
-        searcher.row = searcher.allocate(2 * self.tree.columns * sizeof(double))
-        # A zero row under cosine is farther than its total says, so it must not set the bound.
-        if search.results.k <= HEAT_LIMIT and not search.measure.formula.unit_rows:
+        searcher.row = searcher.zeros(4 * self.tree.columns * sizeof(double))
+        # Otherwise a row can be farther than its total says, so it must not set the bound.
+        if search.results.k <= HEAT_LIMIT and search.measure.formula.is_plain:
             searcher.heat_size = search.results.k
         cdef Precision precision = search.measure.precision
         searcher.slack = (search.measure.loosen(1) + self.tree.columns * precision.epsilon) ** 4
@@ -53,7 +53,8 @@ cdef class Boxes(Filter):
 @cython.internal
 cdef class BoxSearcher(QuerySearcher):
     cdef Tree tree
-    cdef void* row  # the query, then a data row
+    cdef void* row  # the query, a data row, the query's image and zeros
+    cdef double blur  # of that image
     cdef double bound  # on the total of the steps
     cdef Py_ssize_t heat_size  # k, or 0 without a heat
     cdef Py_ssize_t entered
@@ -63,8 +64,6 @@ cdef class BoxSearcher(QuerySearcher):
     cdef double slack, smallest, largest
 
     cdef void answer(self) noexcept nogil:
-        self.bound = INFINITY
-        self.tighten()
         self.open_heat()
         if self.tree.single:
             search_tree(self, <float*>self.row)
@@ -77,6 +76,10 @@ cdef class BoxSearcher(QuerySearcher):
             bound = (
                 sqrt(2 * max(bound, 0.0)) + UNIT_ROW_SLACK * self.pairs.measure.precision.epsilon
             )
+        elif self.pairs.formula.step == SQUARE and not self.pairs.formula.root:
+            bound += self.blur * (2 * sqrt(max(bound, 0.0)) + self.blur) if self.blur else 0
+        else:
+            bound += self.blur
         if self.pairs.formula.root or self.pairs.formula.unit_rows:
             bound = bound * bound + self.pairs.measure.precision.smallest
         # Boxes keep one running sum, whose error grows with the columns.
@@ -130,11 +133,14 @@ cdef inline void search_tree(BoxSearcher searcher, real* buffer) noexcept nogil:
     cdef Node* root = searcher.tree.roots[searcher.task.group]
     cdef StepName name = searcher.pairs.formula.step
     if not all_finite(x, d):
-        searcher.fault = NOT_FINITE
-    elif searcher.pairs.formula.unit_rows:
-        to_unit(x, d, buffer)
-        visit(<Square*>NULL, searcher, root, <const real*>buffer)
-    elif name == SQUARE:
+        searcher.fault = BAD_VALUE
+        return
+    if searcher.pairs.formula.linear is not None:
+        searcher.blur = mapping_error(searcher.pairs.formula.linear, x, d)
+    searcher.bound = INFINITY
+    searcher.tighten()
+    x = box_image(searcher.pairs.formula, x, d, buffer + 2 * d)
+    if name == SQUARE or searcher.pairs.formula.unit_rows:
         visit(<Square*>NULL, searcher, root, x)
     elif name == ABSOLUTE:
         visit(<Absolute*>NULL, searcher, root, x)
@@ -174,7 +180,7 @@ cdef void visit(Gap* tag, BoxSearcher searcher, Node* node, const real* x) noexc
         waiting ^= <uint64_t>1 << child
         if node.children[child] != NULL:
             visit(tag, searcher, node.children[child], x)
-        elif node.points >> child & 1 and not searcher.pairs.formula.unit_rows:
+        elif node.points >> child & 1 and not transforms(searcher.pairs.formula):
             visit_duplicates(searcher, node.starts[child], node.stops[child])
         else:
             visit_leaf(tag, searcher, node.starts[child], node.stops[child], x)
@@ -230,7 +236,7 @@ cdef inline void visit_leaf(
 cdef inline bint refine_place(BoxSearcher searcher, Py_ssize_t place, real* row) noexcept nogil:
     """Refine from the tree's copy of a row where that is exact: the original is a cache miss."""
     cdef Py_ssize_t position = searcher.tree.places[place], slot = searcher.slot, f
-    if searcher.pairs.formula.unit_rows:
+    if not searcher.pairs.formula.is_plain:
         return searcher.refine(slot, position)
     for f in range(searcher.tree.columns):
         row[f] = (<const real*>searcher.tree.values)[f * searcher.tree.stride + place]

@@ -57,6 +57,7 @@ cdef struct Frame:
 cdef class Coder(Owner):
     """One worker's buffers. After `encode`, `codes` holds the row's words."""
     cdef Frame frame
+    cdef LinearMap linear  # applied after centring
     cdef Fault* fault
     cdef bint single
     cdef Py_ssize_t padded  # words, in whole vectors
@@ -65,13 +66,14 @@ cdef class Coder(Owner):
     cdef int32_t* codes
 
     @staticmethod
-    cdef Coder create(Frame frame, bint single, Worker worker):
+    cdef Coder create(Frame frame, Measure measure, Worker worker):
         cdef Coder self = Coder.__new__(Coder)
         self.frame = frame
         self.fault = &worker.fault
-        self.single = single
+        self.single = measure.precision.single
+        self.linear = measure.formula.linear
         self.padded = round_up(frame.words, LANES32)
-        self.row = self.allocate(frame.columns * sizeof(double))
+        self.row = self.allocate(2 * frame.columns * sizeof(double))
         self.quarters = <float*>self.allocate(4 * self.padded * sizeof(float))
         self.codes = <int32_t*>self.allocate(self.padded * sizeof(int32_t))
         memset(self.quarters, 0, 4 * self.padded * sizeof(float))
@@ -102,11 +104,16 @@ cdef Code encode_row(
     if coder.frame.unit_rows:
         length = to_unit(row, d, <real*>coder.row)
         row = <real*>coder.row
+    cdef const real* image = row
+    if coder.linear is not None:
+        map_difference(coder.linear, row, centre, d, <real*>coder.row + d)
+        image = <real*>coder.row + d
+        weight = 0
     for quarter in range(4):
         target = coder.quarters + quarter * coder.padded
         first = quarter * width
         for f in range(min(width, d - first)):
-            target[f] = <float>((row[first + f] - weight * centre[first + f]) * scale)
+            target[f] = <float>((image[first + f] - weight * centre[first + f]) * scale)
     cdef Code code
     if coder.frame.by_differences:
         code = code_differences(coder)
@@ -114,7 +121,7 @@ cdef Code encode_row(
         code = code_products(coder, codes)
     code.blank = length == 0
     if isnan(length) or (code.wild and not all_finite(row, d)):
-        coder.fault[0] = NOT_FINITE
+        coder.fault[0] = BAD_VALUE
     return code
 
 

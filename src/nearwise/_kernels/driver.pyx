@@ -14,8 +14,8 @@ from nearwise._kernels.simd cimport (
 cdef double WAVE_SECONDS = 0.05  # signals and progress are handled between waves
 
 
-class NotFinite(ValueError):
-    """A kernel met NaN or infinity. The caller finds the row and words the error."""
+class BadValue(ValueError):
+    """A kernel met a value that its metric refuses. The caller finds the row and words the error."""
 
 
 cdef struct Task:
@@ -31,6 +31,7 @@ cdef class Worker(Owner):
     cdef int64_t pairs_done
     cdef double deadline
     cdef Fault fault
+    cdef list errors  # what Python code RAISED
 
     cdef bint advance(self) noexcept nogil:
         """Take one step, and say whether that finished the task."""
@@ -102,8 +103,10 @@ cdef class Schedule:
                         self.work(<Worker>crew[w], deadline)
             busy = self.taken.load() < <Py_ssize_t>self.tasks.size()
             for worker in workers:
-                if worker.fault == NOT_FINITE:
-                    raise NotFinite("the input holds NaN or infinity")
+                if worker.fault == BAD_VALUE:
+                    raise BadValue("the input holds a value that this metric cannot take")
+                if worker.fault == RAISED:
+                    raise worker.errors.pop()
                 if worker.fault == OUT_OF_MEMORY:
                     raise MemoryError("nearwise ran out of memory")
                 if progress is not None:

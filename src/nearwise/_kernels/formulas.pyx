@@ -14,6 +14,8 @@ ctypedef struct Product:
     char tag
 ctypedef struct Higher:
     char tag
+ctypedef struct Size:
+    char tag
 
 ctypedef fused Step:
     Square
@@ -21,6 +23,7 @@ ctypedef fused Step:
     Largest
     Product
     Higher
+    Size
 
 cdef enum StepName:
     SQUARE
@@ -44,6 +47,8 @@ cdef inline batch[real] step(
         return vmax(total, vabs(x - y))
     elif Step is Higher:  # maximum(x, y).sum()
         return total + vmax(x, y)
+    elif Step is Size:  # abs(x).sum()
+        return total + vabs(x)
     else:  # (x * y).sum()
         return fma(x, y, total)
 
@@ -67,18 +72,45 @@ cdef inline real merge_lanes(Step* tag, batch[real] totals) noexcept nogil:
 cdef class Formula:
     """distance = total of `step`, negated for products; then its root, or 1 more on unit rows.
 
-    With a `ratio` r, it is 1 - (2 - r) x.y / (x.x + y.y - r x.y): Tanimoto's for 1, Dice's for 0.
+    Parameters
+    ----------
+    linear : applied to the difference of the rows first.
+    link, gain : applied to the distance between unit rows.
+    blank : that distance, before the link, from a row of zeros.
+    sphere : the rows are unit vectors, each followed in memory by its latitude, longitude and the
+        latitude's cosine, in units of this many radians.
+    rule, coefficient : these replace the step, which is then only what filters know of them.
     """
     cdef StepName step
-    cdef bint root, unit_rows, is_ratio, binary
-    cdef double ratio
-    cdef bint signed_values  # distances can be negative, and a row is not at 0 from itself
+    cdef readonly bint root, unit_rows
+    cdef readonly bint signed_values  # distances can be negative
+    cdef bint is_plain  # the total of the steps decides the distance
+    cdef bint is_tanimoto
+    cdef readonly LinearMap linear
+    cdef Link link
+    cdef double gain, blank
+    cdef readonly double sphere
+    cdef readonly Rule rule
+    cdef readonly Coefficient coefficient
 
-    def __init__(self, step, root, unit_rows, ratio, binary):
-        self.binary = binary
+    def __init__(
+        self, step="product", *, root=False, unit_rows=False, LinearMap linear=None, link=None,
+        gain=1, blank=1, sphere=0, Rule rule=None, Coefficient coefficient=None
+    ):
         self.step = STEPS[step]
         self.root = root
         self.unit_rows = unit_rows
-        self.is_ratio = ratio is not None
-        self.ratio = ratio or 0
-        self.signed_values = self.step == PRODUCT and not (unit_rows or self.is_ratio)
+        self.linear = linear
+        self.link = LINKS[link]
+        self.gain = gain
+        self.blank = blank
+        self.sphere = sphere
+        self.rule = rule
+        self.coefficient = coefficient
+        self.is_plain = not unit_rows and linear is None and rule is None and coefficient is None
+        self.is_tanimoto = rule is not None and rule.name == TANIMOTO
+        self.signed_values = self.step == PRODUCT and self.is_plain
+
+    @property
+    def step_name(self):
+        return list(STEPS)[self.step]

@@ -70,7 +70,7 @@ cdef class MatrixWorker(Worker):
     cdef Tiles tiles
     cdef Output out
     cdef int layout
-    cdef bint by_pairs
+    cdef bint by_pairs, zero_diagonal
     cdef bint upper  # only pairs with i <= j are computed
     cdef Py_ssize_t block_rows, strip_queries, strip_stride
     cdef Py_ssize_t start, query  # the current block of data, and its next strip
@@ -121,7 +121,7 @@ cdef void write_strip(
             i0 + q, min(count - q, <Py_ssize_t>TILE_QUERIES), first, strip + q * stride, stride
         )
         q += TILE_QUERIES
-    if worker.layout == SQUARE_OF_SELF and not worker.tiles.pairs.measure.formula.signed_values:
+    if worker.layout == SQUARE_OF_SELF and worker.zero_diagonal:
         for i in range(max(i0, start), min(i0 + count, stop)):
             strip[(i - i0) * stride + i - start] = 0  # even for a zero row under cosine
     if worker.strip == NULL:
@@ -183,7 +183,7 @@ cpdef fill_matrix(Measure measure, int layout, array, Py_ssize_t threads, progre
     cdef bint mirror = layout == SQUARE_OF_SELF and measure.columns * size >= MIRROR_ROW_BYTES
     cdef bint upper = mirror or layout == CONDENSED
     cdef bint in_place = not upper and out.step == out.view.itemsize == size
-    cdef bint by_pairs = too_thin(n, m, measure.columns)
+    cdef bint by_pairs = measure.too_thin(n, m)
     cdef Py_ssize_t block_rows = measure.data_block_rows(
         <Py_ssize_t>MIRROR_BLOCK_ROWS if mirror else <Py_ssize_t>DATA_BLOCK_ROWS
     )
@@ -206,6 +206,7 @@ cpdef fill_matrix(Measure measure, int layout, array, Py_ssize_t threads, progre
         worker.out = out
         worker.layout = layout
         worker.by_pairs = by_pairs
+        worker.zero_diagonal = measure.formula.unit_rows and measure.formula.blank == 1
         worker.upper = upper
         worker.block_rows = block_rows
         worker.strip_queries = <Py_ssize_t>MIRROR_QUERIES if mirror else <Py_ssize_t>TILE_QUERIES
@@ -218,12 +219,13 @@ cpdef fill_matrix(Measure measure, int layout, array, Py_ssize_t threads, progre
     schedule.run(workers, progress)
 
 
-def small_matrix(Formula formula, int layout, x, y):
+def small_matrix(dict formulas, metric, int layout, x, y):
     """The result for two small, plain float arrays with default options; otherwise None.
 
     The general path's checks would take longer than such a call's arithmetic.
     """
-    if type(x) is not ndarray or type(y) is not ndarray:
+    cdef Formula formula = formulas.get(metric) if type(metric) is str else None
+    if formula is None or type(x) is not ndarray or type(y) is not ndarray:
         return None
     dtype = x.dtype
     if not (dtype is y.dtype and (dtype is DOUBLE or dtype is SINGLE) and x.ndim == y.ndim == 2):
@@ -231,7 +233,7 @@ def small_matrix(Formula formula, int layout, x, y):
     cdef Rows queries = Rows.__new__(Rows, x), data = queries if y is x else Rows.__new__(Rows, y)
     cdef Py_ssize_t n = queries.count, m = data.count
     if not (
-        n > 1 and m > 0 and not formula.is_ratio and queries.columns == data.columns > 0
+        n > 1 and m > 0 and queries.columns == data.columns > 0
         and <double>n * m * (data.columns + 8) < SMALL_WORK
         and queries.is_readable() and data.is_readable()
     ):
@@ -242,6 +244,6 @@ def small_matrix(Formula formula, int layout, x, y):
     )
     try:
         fill_matrix(measure, layout, out, 1, None)
-    except NotFinite:
+    except BadValue:
         return None
     return out

@@ -3,6 +3,8 @@ cimport cython
 from libc.float cimport DBL_EPSILON, DBL_MAX, DBL_MIN, FLT_EPSILON, FLT_MAX, FLT_MIN
 from libc.math cimport INFINITY, fabs
 
+from nearwise._kernels.simd cimport VECTOR_BYTES
+
 
 cdef struct Precision:
     bint single
@@ -21,6 +23,10 @@ cdef enum:
 
 cdef enum:
     TILE_QUERIES = 6  # 12 accumulators, 2 data vectors and 2 temporaries fill 16 registers
+    PANEL_BYTES = 2 * VECTOR_BYTES
+    DATA_BLOCK_BYTES = 256 * 1024  # half of a small level-2 cache
+    QUERY_BLOCK_BYTES = 4 * 1024 * 1024
+    QUERY_BLOCK_ROWS = 1024
     CREW_BYTES = 24 * 1024 * 1024  # for the queries of all workers together
 
 
@@ -31,6 +37,7 @@ cdef class Measure:
     cdef Rows queries, data
     cdef Py_ssize_t columns  # that a typical pair takes steps over
     cdef Precision precision
+    cdef bint narrowed  # a search rounds its float64 distances to float32 before ranking them
 
     def __cinit__(self, Formula formula, Rows queries, Rows data, bint single, *form):
         self.formula = formula
@@ -43,7 +50,9 @@ cdef class Measure:
         raise NotImplementedError
 
     cdef Tiles tiles(self, Worker worker, Py_ssize_t query_rows, Py_ssize_t data_rows):
-        raise NotImplementedError
+        cdef Tiles tiles = Tiles.__new__(Tiles)
+        tiles.pairs = self.pairs(worker)
+        return tiles
 
     cdef Py_ssize_t query_block_rows(self, Py_ssize_t threads) noexcept:
         return 1
@@ -52,15 +61,60 @@ cdef class Measure:
         """At most about `most`, and a whole number of vectors."""
         return 1
 
+    cdef bint too_thin(self, Py_ssize_t queries, Py_ssize_t rows) noexcept nogil:
+        """Whether loading tiles would cost more than taking the pairs one by one."""
+        return min(queries, rows) <= (3 if self.columns >= 32 else 1)
+
     @cython.final
-    cdef inline double loosen(self, double limit) noexcept nogil:
-        """No pair whose reported key is at most `limit` has a true or filtered key above this."""
+    cdef Py_ssize_t rows_in_query_block(self, Py_ssize_t row_bytes, Py_ssize_t threads) noexcept:
+        cdef Py_ssize_t rows = min(<Py_ssize_t>QUERY_BLOCK_BYTES, CREW_BYTES // threads) // row_bytes
+        return max(<Py_ssize_t>TILE_QUERIES, min(rows, <Py_ssize_t>QUERY_BLOCK_ROWS))
+
+    @cython.final
+    cdef Py_ssize_t rows_in_panels(self, Py_ssize_t most) noexcept:
+        cdef Py_ssize_t rows = DATA_BLOCK_BYTES // (self.columns * self.precision.size)
+        return round_up(
+            max(1, min(rows, most, self.data.count)), PANEL_BYTES // self.precision.size
+        )
+
+    @cython.final
+    cdef inline double widen(self, double limit) noexcept nogil:
+        """The largest key from `Pairs` that a search can report as `limit`."""
+        if not self.narrowed:
+            return limit
+        limit = max(limit, <double>-FLT_MAX)
+        return limit + fabs(limit) * FLT_EPSILON + FLT_MIN
+
+    @cython.final
+    cdef inline double with_slack(self, double limit) noexcept nogil:
         cdef double slack = RELATIVE_SLACK * self.precision.epsilon
+        if self.formula.linear is not None and self.formula.linear.matrix != NULL:
+            slack = self.formula.linear.slack
+            if slack == INFINITY:
+                return slack
         limit = max(limit, -self.precision.largest)
-        if self.formula.unit_rows:  # 1 - cos, which is used from 1/64 up, has an absolute error
-            limit += min(fabs(limit) * 64, 1.0) * COSINE_ERROR * self.precision.epsilon
         limit = limit + fabs(limit) * slack + self.precision.smallest
         return limit if limit < self.precision.largest else INFINITY
+
+    @cython.final
+    cdef inline double relative_slack(self) noexcept nogil:
+        """What `loosen` adds to a distance near 1."""
+        cdef double cosine_error = self.formula.unit_rows * COSINE_ERROR * self.precision.epsilon
+        return self.with_slack(self.widen(1)) - 1 + cosine_error
+
+    @cython.final
+    cdef inline double loosen(self, double limit) noexcept nogil:
+        """No pair whose reported key is at most `limit` has a true or filtered key above this.
+
+        Filters work on the distance before any link, so that is what it bounds.
+        """
+        limit = self.widen(limit)
+        if self.formula.link != NO_LINK:
+            limit = unlinked_key(self.formula.link, self.formula.gain, self.with_slack(limit))
+        if self.formula.unit_rows:  # 1 - cos, which is used from 1/64 up, has an absolute error
+            limit = max(limit, -self.precision.largest)
+            limit += min(fabs(limit) * 64, 1.0) * COSINE_ERROR * self.precision.epsilon
+        return self.with_slack(limit)
 
 
 @cython.internal
@@ -80,6 +134,10 @@ cdef class Pairs(Owner):
     cdef double distance(self, Py_ssize_t query, Py_ssize_t position) noexcept nogil:
         """Rounded to the measure's precision, since ties are judged on what the user sees."""
         return 0
+
+    @cython.final
+    cdef inline double rounded(self, double value) noexcept nogil:
+        return <double><float>value if self.measure.precision.single else value
 
 
 @cython.internal
@@ -142,9 +200,4 @@ cdef class Tiles(Owner):
 
     cdef double reach(self, double limit) noexcept nogil:
         """The largest key that the loaded tiles can give a pair whose exact key is `limit`."""
-        return limit
-
-
-cdef inline bint too_thin(Py_ssize_t queries, Py_ssize_t rows, Py_ssize_t d) noexcept nogil:
-    """Whether loading tiles would cost more than taking the pairs one by one."""
-    return min(queries, rows) <= (3 if d >= 32 else 1)
+        return self.pairs.measure.widen(limit)

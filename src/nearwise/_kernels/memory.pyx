@@ -7,8 +7,9 @@ cdef enum:
 
 cdef enum Fault:  # how code that runs without the GIL reports an error
     NO_FAULT
-    NOT_FINITE
+    BAD_VALUE
     OUT_OF_MEMORY
+    RAISED
 
 
 cdef inline Py_ssize_t ceil_div(Py_ssize_t value, Py_ssize_t unit) noexcept nogil:

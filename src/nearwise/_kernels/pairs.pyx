@@ -1,6 +1,8 @@
 # The distance of one pair of dense rows, accurate at any magnitude.
 cimport cython
-from libc.math cimport INFINITY, NAN, frexp, isfinite, isnan, ldexp, sqrt
+from libc.math cimport (
+    INFINITY, M_PI, NAN, asin, frexp, hypot, isfinite, isnan, ldexp, log, sin, sqrt
+)
 from libc.math cimport fma as exact_fma
 from libc.string cimport memset
 
@@ -153,9 +155,9 @@ cdef double rescaled_dot(const real* x, const real* y, Py_ssize_t d, real* spare
 
 
 cdef double cosine(
-    const real* x, double xx, const real* y, Py_ssize_t d, real* spare
+    const real* x, double xx, const real* y, Py_ssize_t d, double blank, real* spare
 ) noexcept nogil:
-    """NaN only if a row is not finite."""
+    """NaN only if a row is not finite, or is zero and `blank` is NaN."""
     cdef double distance, lengths, yy = dot(y, y, d)
     cdef bint safe = squares_are_safe(xx, spare) and squares_are_safe(yy, spare)
     if safe:
@@ -164,7 +166,7 @@ cdef double cosine(
             return min(distance, 2.0)
     lengths = to_unit(x, d, spare) * to_unit(y, d, spare + d)
     if lengths != 1:
-        return 1 + lengths  # a zero row is at 1 from every row
+        return blank + lengths
     if not safe:
         distance = 1 - dot(spare, spare + d, d)
         if distance >= CLOSE_COSINE:
@@ -172,10 +174,59 @@ cdef double cosine(
     return fold(<Square*>NULL, spare, spare + d, d) / 2
 
 
+cdef double short_arc(Formula formula, const real* x, const real* y) noexcept nogil:
+    """From the haversine formula, on the coordinates that follow two unit vectors."""
+    cdef double east = sin((<double>x[4] - y[4]) * formula.sphere / 2) * sqrt(<double>x[5] * y[5])
+    cdef double north = sin((<double>x[3] - y[3]) * formula.sphere / 2)
+    cdef double chord = sqrt(north * north + east * east)
+    return 2 * formula.gain * asin(chord if chord > 1e-150 else hypot(north, east))
+
+
+cdef double linked_cosine(
+    Formula formula, const real* x, double xx, const real* y, Py_ssize_t d, real* spare
+) noexcept nogil:
+    """Where 1 - cos has lost what the link would magnify, the distance is found another way."""
+    if formula.sphere and <double>x[0] * y[0] + <double>x[1] * y[1] + <double>x[2] * y[2] > 0.9:
+        return short_arc(formula, x, y)
+    cdef double value = cosine(x, xx, y, d, formula.blank, spare)
+    cdef Py_ssize_t f
+    if isnan(value):
+        return value
+    if formula.link == MINUS_LOG and value > 0.5:  # the rows are near length 1 and not negative
+        return -log(dot(x, y, d) / sqrt(xx * dot(y, y, d)))
+    if formula.link == ARC and value > 2 - CLOSE_COSINE:
+        to_unit(x, d, spare)
+        to_unit(y, d, spare + d)
+        for f in range(d):
+            spare[f] += spare[d + f]
+        return formula.gain * (M_PI - 2 * asin(sqrt(dot(spare, spare, d)) / 2))
+    return linked_key(formula.link, formula.gain, value)
+
+
+cdef double mapped_distance(
+    Formula formula, const real* x, const real* y, Py_ssize_t d, real* spare
+) noexcept nogil:
+    """`spare` has room for four rows, and a fifth of zeros."""
+    cdef real* difference = spare + 2 * d
+    cdef Py_ssize_t f
+    map_difference(formula.linear, x, y, d, difference)
+    cdef double distance = dense_distance(formula, difference, 0, spare + 4 * d, d, spare)
+    if not (isnan(distance) and all_finite(x, d) and all_finite(y, d)):
+        return distance
+    for f in range(d):  # the difference overflowed, but its image may not
+        spare[f] = x[f] / 2
+        spare[d + f] = y[f] / 2
+    map_difference(formula.linear, spare, spare + d, d, difference)
+    distance = dense_distance(formula, difference, 0, spare + 4 * d, d, spare)
+    if isnan(distance):
+        return INFINITY
+    return distance * (4 if formula.step == SQUARE and not formula.root else 2)
+
+
 cdef inline double dense_distance(
     Formula formula, const real* x, double xx, const real* y, Py_ssize_t d, real* spare
 ) noexcept nogil:
-    """NaN only if a row is not finite. Cosine needs `xx` = x.x; `spare` has room for two rows."""
+    """NaN as for `cosine`, which needs `xx` = x.x. `spare` has room for two rows."""
     cdef StepName name = formula.step
     cdef double total, safe_sum = FLOAT32.safe_sum if sizeof(real) == 4 else FLOAT64.safe_sum
     if name == SQUARE:
@@ -188,8 +239,10 @@ cdef inline double dense_distance(
         total = fold(<Largest*>NULL, x, y, d)
         if not isfinite(dot(x, y, d)):  # a maximum swallows NaN; a sum shows it
             return total if all_finite(x, d) and all_finite(y, d) else NAN
+    elif formula.link != NO_LINK:
+        return linked_cosine(formula, x, xx, y, d, spare)
     elif formula.unit_rows:
-        return cosine(x, xx, y, d, spare)
+        return cosine(x, xx, y, d, formula.blank, spare)
     else:
         total = 0.0 - dot(x, y, d)
 
@@ -207,7 +260,7 @@ cdef inline double dense_distance(
 @cython.no_gc
 cdef class DensePairs(Pairs):
     cdef Py_ssize_t columns
-    cdef void* buffers  # four rows: the converted query and data row, and two spare
+    cdef void* buffers  # the converted query and data row, and spare rows
     cdef Py_ssize_t query  # the position that the next two fields describe
     cdef const void* query_row
     cdef double query_squares
@@ -217,7 +270,10 @@ cdef class DensePairs(Pairs):
         cdef DensePairs self = DensePairs.__new__(DensePairs)
         self.serve(measure, worker)
         self.columns = measure.columns
-        self.buffers = self.allocate(4 * measure.columns * measure.precision.size)
+        if self.formula.linear is None:
+            self.buffers = self.allocate(4 * measure.columns * measure.precision.size)
+        else:
+            self.buffers = self.zeros(7 * measure.columns * measure.precision.size)
         self.query = -1
         return self
 
@@ -242,11 +298,13 @@ cdef inline real distance_to_row(DensePairs pairs, Py_ssize_t query, const real*
         pairs.query_row = x
         if pairs.formula.unit_rows:
             pairs.query_squares = dot(x, x, d)
-    cdef double distance = dense_distance(
-        pairs.formula, x, pairs.query_squares, y, d, buffers + 2 * d
-    )
-    if isnan(distance):
-        pairs.fault[0] = NOT_FINITE
+    cdef double distance
+    if pairs.formula.linear is None:
+        distance = dense_distance(pairs.formula, x, pairs.query_squares, y, d, buffers + 2 * d)
+    else:
+        distance = mapped_distance(pairs.formula, x, y, d, buffers + 2 * d)
+    if isnan(distance) and not (all_finite(x, d) and all_finite(y, d)):
+        pairs.fault[0] = BAD_VALUE
     return <real>distance
 
 

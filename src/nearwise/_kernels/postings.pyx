@@ -60,7 +60,7 @@ cdef Lengths row_lengths(
     cdef Py_ssize_t at
     if span.start == span.stop:
         return Lengths(0, 0, formula.unit_rows)
-    if formula.unit_rows and span.size > 0:
+    if formula.unit_rows and formula.coefficient is None and span.size > 0:
         return Lengths(span.size, 1, 1)
     for at in range(span.start, span.stop):
         peak = max(peak, fabs(value_at(entries, at)))

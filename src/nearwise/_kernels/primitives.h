@@ -1,5 +1,6 @@
 // What xsimd and Cython lack: byte arithmetic, and a few compiler and runtime hooks.
 #pragma once
+#include <bitset>
 #include <omp.h>
 #include <xsimd/xsimd.hpp>
 
@@ -45,6 +46,12 @@ inline words add_halves(words a, words b) {
 }
 inline words interleave(words even, words odd) { return even | as_words(as<uint64_t>(odd) << 32); }
 inline words broadcast_long(int64_t bytes) { return as_words(xsimd::batch<int64_t>(bytes)); }
+
+template <class T> inline xsimd::batch<T> where(xsimd::batch_bool<T> mask, xsimd::batch<T> value) {
+    return xsimd::bitwise_cast(mask) & value;  // cheaper than a blend with zero
+}
+
+inline int count_bits(uint64_t bits) { return int(std::bitset<64>(bits).count()); }
 
 #ifdef _MSC_VER
 inline int lowest_bit(uint64_t mask) { unsigned long i; _BitScanForward64(&i, mask); return i; }

@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 
 from nearwise._kernels.simd cimport LANES32, add_halves, byte_products, load_words, words
 
-from math import hypot
+import math
 
 import numpy as np
 
@@ -46,7 +46,7 @@ cdef class Screen(Filter):
             &centre32[0], &centre64[0], scale, d, width, measure.formula.unit_rows, by_differences
         )
         self.is_dot = measure.formula.signed_values
-        self.centre_norm = scale * hypot(*centre) if self.is_dot else 0
+        self.centre_norm = scale * math.hypot(*centre) if self.is_dot else 0
         self.blur = 2 * NEGLIGIBLE * sqrt(d)
         if measure.formula.unit_rows:
             self.blur += UNIT_ROW_SLACK * measure.precision.epsilon * scale
@@ -71,7 +71,7 @@ cdef class Screen(Filter):
             packer = Packer.__new__(Packer)
             packer.screen = self
             packer.data = measure.data
-            packer.coder = Coder.create(self.frame, measure.precision.single, packer)
+            packer.coder = Coder.create(self.frame, measure, packer)
             packers.append(packer)
         schedule.run(packers, None)
 
@@ -96,7 +96,7 @@ cdef class Screen(Filter):
         cdef Py_ssize_t capacity = shortlist_capacity(search.results.k), slot
         searcher.screen = self
         searcher.pairs = search.measure.pairs(searcher)
-        searcher.coder = Coder.create(self.frame, search.measure.precision.single, searcher)
+        searcher.coder = Coder.create(self.frame, search.measure, searcher)
         searcher.block_rows = self.block_rows
         searcher.k = search.results.k
         searcher.lookahead = min(
@@ -106,7 +106,7 @@ cdef class Screen(Filter):
         searcher.capacity = capacity
         # An estimate's errors add up at random, and the k-th estimate averages over its neighbours.
         searcher.guess_share = min(1.0, 2.5 / sqrt(self.frame.columns * sqrt(1 + searcher.k / 4.0)))
-        searcher.rounding_share = 3 * (search.measure.loosen(1) - 1) + CODE_SLACK
+        searcher.rounding_share = 3 * search.measure.relative_slack() + CODE_SLACK
         searcher.revisits = True
         searcher.codes = <int32_t*>searcher.allocate(slots * self.frame.words * sizeof(int32_t))
         searcher.probes = <Probe*>searcher.allocate(slots * sizeof(Probe))

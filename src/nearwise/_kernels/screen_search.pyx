@@ -190,14 +190,15 @@ cdef class ScreenSearcher(Searcher):
 
     cdef inline void refine_queue(self, Py_ssize_t leave) noexcept nogil:
         cdef Py_ssize_t slot, position
-        cdef double key
+        cdef double key, unlinked
         while self.queued - self.refined > leave:
             slot = self.queue[self.refined % QUEUE_LENGTH].slot
             position = self.queue[self.refined % QUEUE_LENGTH].position
             self.refined += 1
             if not self.loses_tie(slot, position):
                 key = self.key(slot, position)
-                if not self.scaled(slot, key) > self.probes[slot].guess:
+                unlinked = unlinked_key(self.pairs.formula.link, self.pairs.formula.gain, key)
+                if not self.scaled(slot, unlinked) > self.probes[slot].guess:
                     if self.offer(slot, position, key):
                         continue
             self.probes[slot].wasted += 1

@@ -23,7 +23,7 @@ cdef class Searcher(Worker):
     cdef Pairs pairs
     cdef Collector collector
     cdef double sign
-    cdef bint zero_is_best, revisits
+    cdef bint zero_is_best, revisits, narrowed
     cdef Py_ssize_t block_rows, block_stride, turn
     cdef Py_ssize_t resume_slot  # set by a scan that was late, to go on from there
     cdef Py_ssize_t next_start  # of the block after this one
@@ -105,6 +105,8 @@ cdef class Searcher(Worker):
 
     @cython.final
     cdef inline bint offer(self, Py_ssize_t slot, Py_ssize_t position, double key) noexcept nogil:
+        if self.narrowed:
+            key = <float>key
         if not key <= self.limit(slot):
             return False
         cdef Neighbor found = Neighbor(key, self.data.id(position))
@@ -170,6 +172,7 @@ cdef class Search:
                  const uint8_t[::1] allowed, bytearray outcomes):
         self.measure = measure
         self.results = results
+        measure.narrowed = results.single and not measure.precision.single
         self.among_themselves = among_themselves
         self.may_guess = may_guess
         if allowed is not None:
@@ -228,6 +231,7 @@ cdef class Search:
         searcher.queries = self.measure.queries
         searcher.data = self.measure.data
         searcher.sign = self.results.sign
+        searcher.narrowed = self.measure.narrowed
         searcher.zero_is_best = self.results.sign > 0 and not self.measure.formula.signed_values
         searcher.collector = self.results.collector(slots, searcher)
         searcher.collector.queries = self.measure.queries
@@ -271,7 +275,7 @@ cdef class TileSearcher(Searcher):
 
     cdef void begin(self) noexcept nogil:
         cdef Task task = self.task
-        cdef bint thin = too_thin(task.i1 - task.i0, task.j1 - task.j0, self.pairs.measure.columns)
+        cdef bint thin = self.pairs.measure.too_thin(task.i1 - task.i0, task.j1 - task.j0)
         self.tiles.load_queries(task.i0, task.i1, thin)
 
     cdef void scan(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:

@@ -25,6 +25,7 @@ cdef extern from "primitives.h" namespace "xsimd" nogil:
         batch operator<<(int)
         batch operator>>(int)
         batch_bool[T] operator==(batch)
+        batch_bool[T] operator!=(batch)
         batch_bool[T] operator<(batch)
         batch_bool[T] operator<=(batch)
         void store "store_unaligned"(T*)
@@ -32,6 +33,10 @@ cdef extern from "primitives.h" namespace "xsimd" nogil:
 
     batch[T] vabs "xsimd::abs"[T](batch[T])
     batch[T] vsqrt "xsimd::sqrt"[T](batch[T])
+    batch[T] vlog "xsimd::log"[T](batch[T])
+    batch[T] vlog1p "xsimd::log1p"[T](batch[T])
+    batch[T] vexp "xsimd::exp"[T](batch[T])
+    batch[T] vasin "xsimd::asin"[T](batch[T])
     batch[T] vmin "xsimd::min"[T](batch[T], batch[T])
     batch[T] vmax "xsimd::max"[T](batch[T], batch[T])
     batch[T] fma[T](batch[T], batch[T], batch[T])  # a * b + c
@@ -71,7 +76,9 @@ cdef extern from "primitives.h" namespace "nearwise" nogil:
     words sum_halves(words)
     words interleave(words, words)
     words broadcast_long(int64_t)
+    batch[T] where[T](batch_bool[T], batch[T])  # the value, or else 0
     int lowest_bit(uint64_t)
+    int count_bits(uint64_t)
     void prefetch(const void*)
     unsigned keep_subnormals()
     void restore_subnormals(unsigned)

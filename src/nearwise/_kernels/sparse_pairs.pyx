@@ -1,15 +1,15 @@
 # The distance of one pair of sparse rows.
 #
-# Every metric here but chebyshev is a function of the rows' overlap, a sum over their shared
+# The commonest metrics are a function of the rows' overlap, a sum over their shared
 # columns, and of one size per row. Overlaps are summed in double precision in column order, so
 # merging, scattering and looking up all give the same bits. Where that function would lose
-# digits, the dense routine takes the columns that either row occupies.
+# digits, and for the other metrics, the dense routine takes the columns that either row occupies.
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, NAN, fabs, isnan, sqrt
 from libc.stdint cimport INT64_MAX, int32_t, int64_t
 
-from nearwise._kernels.simd cimport batch_bool, doubles, select, splat, vmax, vsqrt
+from nearwise._kernels.simd cimport batch_bool, doubles, select, splat, vlog, vmax, vsqrt
 
 cdef enum:
     SAFE_DRIFT = 80  # terms in an overlap of mass 1 that stay within 1e-14
@@ -112,9 +112,24 @@ cdef double row_size(Formula formula, const EntryArrays* entries, const Span* sp
         return 0
     if not squares_are_safe(total, &total):
         return NAN
-    if formula.unit_rows:
+    if formula.unit_rows and formula.coefficient is None:
         return 1 / sqrt(total)
     return 1 if formula.signed_values else total
+
+
+cpdef bint follows_from_overlap(Formula formula) noexcept nogil:
+    if formula.rule is not None:
+        return formula.is_tanimoto
+    return formula.step != LARGEST and formula.linear is None
+
+
+cdef doubles linked_overlaps(Formula formula, doubles cosines) noexcept nogil:
+    cdef doubles values = splat(<double>1) - cosines, unknown = splat(<double>NAN)
+    cdef batch_bool[double] safe = splat(safe_from(ARC, False)) < values
+    if formula.link == MINUS_LOG:
+        return select(safe, splat(<double>0) - vlog(cosines), unknown)
+    safe = safe & (values < splat(safe_below(formula.link, False)))
+    return select(safe, linked(formula.link, formula.gain, values), unknown)
 
 
 cdef inline doubles from_overlaps(
@@ -128,29 +143,26 @@ cdef inline doubles from_overlaps(
     """
     cdef doubles zero = splat(<double>0), one = splat(<double>1), unknown = splat(<double>NAN)
     cdef doubles values, whole
-    cdef double drift = 0 if formula.binary else (terms + 8) * (2.0 ** -24 if single else 1.0)
+    cdef double drift = (terms + 8) * (2.0 ** -24 if single else 1.0)
     cdef batch_bool[double] safe
+    if formula.coefficient is not None:
+        return formula.coefficient.from_sizes(overlaps, a, b)
     if formula.signed_values:
         return zero - overlaps * (a * b) if drift <= 100 * SAFE_DRIFT else unknown
     if formula.unit_rows:
         values = one - vmax(overlaps * (a * b), zero - one)
         safe = masses * (a * b) * splat(drift) <= splat(<double>SAFE_DRIFT)
-        return select(safe & (splat(NEAR_DUPLICATE) < values), values, unknown)
+        if formula.link == NO_LINK:
+            return select(safe & (splat(NEAR_DUPLICATE) < values), values, unknown)
+        return select(safe, linked_overlaps(formula, overlaps * (a * b)), unknown)
     values = (a + b) - (overlaps + overlaps)
-    if not formula.is_ratio:
+    if not formula.is_tanimoto:
         safe = (a + b) * splat(drift / (100 * SAFE_DRIFT)) <= values
         return select(safe, vsqrt(values) if formula.root else values, unknown)
-    whole = (a + b) - splat(formula.ratio) * overlaps
-    values = select(whole <= zero, zero, values / whole)  # one rounding, where these are counts
+    whole = (a + b) - overlaps
+    values = select(whole <= zero, zero, values / whole)
     safe = masses * splat(2 * drift) <= whole * splat(<double>SAFE_DRIFT)
-    return select(safe & (splat(NEAR_DUPLICATE * (drift > 0)) <= values), values, unknown)
-
-
-cdef double ratio_distance(double ratio, double* rows, Py_ssize_t d) noexcept nogil:
-    """For two dense rows side by side, as |x - y|^2 over the denominator, which cannot cancel."""
-    rescale(rows, 2 * d, magnitudes(rows, 2 * d).peak, rows)
-    cdef double apart = fold(<Square*>NULL, rows, rows + d, d)
-    return apart / (apart + (2 - ratio) * dot(rows, rows + d, d))
+    return select(safe & (splat(NEAR_DUPLICATE) <= values), values, unknown)
 
 
 @cython.final
@@ -176,7 +188,7 @@ cdef class SparsePairs(Pairs):
         cdef Py_ssize_t i = x.start, j = y.start
         cdef int64_t left, right
         cdef double overlap = 0, mass = 0, term
-        if self.formula.step == LARGEST:
+        if not follows_from_overlap(self.formula):
             return self.rounded(self.on_occupied_columns(x, y))
         while i < x.stop and j < y.stop:
             left = column_at(&self.queries, i)
@@ -195,7 +207,7 @@ cdef class SparsePairs(Pairs):
         return (
             self.formula.step == PRODUCT
             and not self.measure.precision.single
-            and not self.formula.binary
+            and self.formula.coefficient is None
             and x.stop - x.start > SAFE_DRIFT // 2 - 10
         )
 
@@ -208,28 +220,39 @@ cdef class SparsePairs(Pairs):
         ).get(0)
         return self.rounded(self.on_occupied_columns(x, y) if isnan(value) else value)
 
-    cdef inline double rounded(self, double value) noexcept nogil:
-        return <double><float>value if self.measure.precision.single else value
-
     cdef double on_occupied_columns(self, const Span* x, const Span* y) noexcept nogil:
-        cdef Py_ssize_t i = x.start, j = y.start, room = x.stop - i + y.stop - j, d = 0, f
+        cdef Py_ssize_t i = x.start, j = y.start, room = x.stop - i + y.stop - j, d = 0
         cdef int64_t left, right
-        if room == 0:
-            return self.formula.unit_rows
-        cdef double* u = <double*>self.gathered.reserve(4 * room * sizeof(double), self.fault)
+        cdef double* u = <double*>self.gathered.reserve(
+            (4 * room + settings_length(room)) * sizeof(double), self.fault
+        )
         if u == NULL:
             return INFINITY
         cdef double* v = u + room
+        cdef int64_t* columns = <int64_t*>(v + room)
         while i < x.stop or j < y.stop:
             left = column_at(&self.queries, i) if i < x.stop else INT64_MAX
             right = column_at(&self.data, j) if j < y.stop else INT64_MAX
             u[d] = value_at(&self.queries, i) if left <= right else 0
             v[d] = value_at(&self.data, j) if right <= left else 0
+            columns[d] = min(left, right)
             i += left <= right
             j += right <= left
             d += 1
-        if not self.formula.is_ratio:
-            return dense_distance(self.formula, u, dot(u, u, d), v, d, v + room)
-        for f in range(d):
-            u[d + f] = v[f]
-        return ratio_distance(self.formula.ratio, u, d)
+        return self.gathered_distance(u, v, columns, d, v + 2 * room)
+
+    cdef double gathered_distance(
+        self, double* u, double* v, const int64_t* columns, Py_ssize_t d, double* spare
+    ) noexcept nogil:
+        cdef Py_ssize_t f
+        if self.formula.rule is not None:
+            for f in range(d):
+                spare[WEIGHT * d + f] = self.formula.rule.setting(WEIGHT, columns[f])
+                spare[FACTOR * d + f] = self.formula.rule.setting(FACTOR, columns[f])
+            return careful_distance(self.formula, u, v, spare, d)
+        for f in range(d if self.formula.linear is not None else 0):
+            u[f] = scaled_gap(u[f], v[f], self.formula.linear.factors[columns[f]])
+            v[f] = 0
+            if u[f] == INFINITY:
+                return INFINITY
+        return dense_distance(self.formula, u, dot(u, u, d), v, d, spare)

@@ -67,6 +67,7 @@ cdef class SparseSearcher(QuerySearcher):
     cdef Py_ssize_t count
     cdef Weight* weights  # of its terms that the data has, rarest first
     cdef double norm
+    cdef bint is_empty
     cdef double spent
     # A row can qualify only if norm * its norm * cosine >= alpha * its norm^2 + cut,
     cdef double alpha, cut
@@ -95,6 +96,7 @@ cdef class SparseSearcher(QuerySearcher):
         if weights == NULL:
             return False
         self.norm = lengths.norm
+        self.is_empty = entries == 0
         self.count = self.listed = self.settled = 0
         self.spent = 0
         for at in range(span.start, span.stop):
@@ -129,10 +131,16 @@ cdef class SparseSearcher(QuerySearcher):
         if self.pairs.formula.step != PRODUCT:
             self.alpha = 0.5
             beta = -(limit * limit if self.pairs.formula.root else limit) / 2
-        elif self.pairs.formula.is_ratio:
+        elif self.pairs.formula.is_tanimoto:
             limit = 1 - min(limit + BOUND_SLACK, 1.5)
-            self.alpha = limit / (2 - self.pairs.formula.ratio * (1 - limit))
+            self.alpha = limit / (1 + limit)
             beta = 0
+        elif self.pairs.formula.coefficient is not None and not self.pairs.formula.unit_rows:
+            demand = self.pairs.formula.coefficient.demand(limit)
+            self.alpha = min(demand.per_x, demand.per_y)
+            beta = demand.constant
+        elif self.pairs.formula.coefficient is not None and self.is_empty:
+            beta = -INFINITY  # two empty rows may be at 0
         else:
             beta = self.pairs.formula.unit_rows - limit
         self.alpha -= fabs(self.alpha) * BOUND_SLACK
@@ -289,8 +297,13 @@ cdef class SparseSearcher(QuerySearcher):
     cdef bint take_strangers(self) noexcept nogil:
         """Offer the rows that share no term, if they are all equally far. Says whether they are."""
         cdef Py_ssize_t position
-        if self.pairs.formula.step != PRODUCT or (self.pairs.formula.is_ratio and self.norm == 0):
+        if self.pairs.formula.step != PRODUCT:
             return False
+        if self.pairs.formula.is_tanimoto or self.pairs.formula.coefficient is not None:
+            if self.is_empty or not (
+                self.pairs.formula.is_tanimoto or self.pairs.formula.coefficient.is_ratio()
+            ):
+                return False
         for position in range(self.task.j0, self.task.j1):
             if self.seen[position >> 5] >> (position & 31) & 1:
                 continue

@@ -20,7 +20,7 @@ cdef enum:
 cdef class SparseMeasure(Measure):
     def __cinit__(self, *arguments):
         self.columns = min(self.queries.row_entries, self.data.row_entries) + 1
-        if self.formula.step == LARGEST:  # a merge of both rows, at several times the cost a step
+        if not follows_from_overlap(self.formula):  # a merge, at several times the cost a step
             self.columns = 8 * (self.queries.row_entries + self.data.row_entries + 1)
 
     cdef Pairs pairs(self, Worker worker):
@@ -65,7 +65,7 @@ cdef class SparseTiles(Tiles):
         cdef Py_ssize_t j, at, total = 0, entry = 0
         cdef Term term
         cdef const Span* span
-        if self.pairs.formula.step == LARGEST:  # no function of an overlap
+        if not follows_from_overlap(self.pairs.formula):
             return
         for j in range(self.j0, self.j1):
             span = span_at(self.pairs.measure.data, j)
@@ -120,7 +120,7 @@ cdef class SparseTiles(Tiles):
     ) noexcept nogil:
         cdef Py_ssize_t q
         cdef const Span* x
-        if self.pairs.formula.step == LARGEST:
+        if not follows_from_overlap(self.pairs.formula):
             self.compute_by_pairs(i, count, first, out, stride)
             return
         for q in range(count if self.pairs.fault[0] == NO_FAULT else 0):

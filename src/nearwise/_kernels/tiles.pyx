@@ -14,7 +14,6 @@ from nearwise._kernels.simd cimport (
 
 cdef enum:
     TILE_VECTORS = 12
-    PANEL_BYTES = 2 * VECTOR_BYTES
     PANEL_FLOATS = PANEL_BYTES // 4
     # One running float32 sum would lose 4e-5 over 4,096 equal terms. So columns are summed in
     # chunks, chunks in spans, and spans with compensation.
@@ -22,9 +21,8 @@ cdef enum:
     CHUNK64 = 128
     SPAN_CHUNKS = 8
     WRITE_AHEAD = 6  # panels; with few columns, waiting for output lines is most of the time
-    DATA_BLOCK_BYTES = 256 * 1024  # half of a small level-2 cache
-    QUERY_BLOCK_BYTES = 4 * 1024 * 1024
-    QUERY_BLOCK_ROWS = 1024
+
+cdef double CLOSE_PLACES = 1e-7  # 1 - cos, about 3 km; closer unit vectors keep under 12 digits
 
 
 cpdef double cancellation_share(Formula formula, bint single) noexcept:
@@ -32,6 +30,20 @@ cpdef double cancellation_share(Formula formula, bint single) noexcept:
     if not single:
         return 1.0 / 16
     return 1.0 / 4 if formula.step == SQUARE else 1.0 / 2  # docs/bounds.md
+
+
+cdef double mapped_share(Formula formula, bint single) noexcept:
+    """The same for the direct form on mapped rows, which are each off by an epsilon."""
+    cdef double share = 1.0 / 32 if single else 1.0 / 512
+    return 4 * share * share if formula.step == SQUARE else share
+
+
+cpdef double cosine_floor(Formula formula, bint single) noexcept:
+    """Expanded, 1 - cos is recomputed below this."""
+    return max(
+        safe_from(formula.link, single),
+        COSINE_ERROR * (FLOAT32.epsilon if single else FLOAT64.epsilon),
+    )
 
 
 cdef inline void step_query(
@@ -101,9 +113,10 @@ cdef inline void sum_tile(
 
 cdef struct Finish:
     # value = gain * sum + both rows' terms.
-    # Unless floor + share * both rows' bulks <= value < infinity, the pair is recomputed.
+    # Unless floor + share * both rows' bulks <= value < roof, the pair is recomputed.
     double gain, floor, share, ceiling
     bint root
+    double roof
 
 
 cdef struct Block:
@@ -120,6 +133,7 @@ cdef class DenseMeasure(Measure):
 
     Squares become |x|^2 + |y|^2 - 2 x.y and cityblock (2 maximum(x, y) - x - y).sum(), both after
     subtracting `centre`, one row of the measure's precision. Cosine becomes 1 - u.v.
+    Rows under a linear map are centred in either form, by default on the first data row.
     """
     cdef bint expanded
     cdef Rows centre
@@ -135,15 +149,10 @@ cdef class DenseMeasure(Measure):
         return DenseTiles.create(self, worker, query_rows, data_rows)
 
     cdef Py_ssize_t query_block_rows(self, Py_ssize_t threads) noexcept:
-        cdef Py_ssize_t budget = min(<Py_ssize_t>QUERY_BLOCK_BYTES, CREW_BYTES // threads)
-        cdef Py_ssize_t rows = budget // (self.columns * self.precision.size)
-        return max(<Py_ssize_t>TILE_QUERIES, min(rows, <Py_ssize_t>QUERY_BLOCK_ROWS))
+        return self.rows_in_query_block(self.columns * self.precision.size, threads)
 
     cdef Py_ssize_t data_block_rows(self, Py_ssize_t most) noexcept:
-        cdef Py_ssize_t rows = DATA_BLOCK_BYTES // (self.columns * self.precision.size)
-        return round_up(
-            max(1, min(rows, most, self.data.count)), PANEL_BYTES // self.precision.size
-        )
+        return self.rows_in_panels(most)
 
 
 @cython.final
@@ -155,10 +164,12 @@ cdef class DenseTiles(Tiles):
     cdef Py_ssize_t chunk
     cdef Finish finish
     cdef bint centred
+    cdef const void* centre
     cdef bint transformed
     cdef Block queries, data
     cdef Py_ssize_t stride  # between loaded queries
     cdef void* staged  # a panel's rows, converted or transformed
+    cdef void* unmapped  # one converted row, then the centre
 
     @staticmethod
     cdef DenseTiles create(
@@ -175,10 +186,17 @@ cdef class DenseTiles(Tiles):
         self.queries.values = self.allocate(query_rows * (self.stride + 2) * size)
         self.queries.terms = <char*>self.queries.values + query_rows * self.stride * size
         self.queries.bulks = <char*>self.queries.terms + query_rows * size
-        self.data.values = self.allocate(data_rows * (d + 2) * size + d * PANEL_BYTES)
+        self.data.values = self.allocate((data_rows * (d + 2) + 2 * d) * size + d * PANEL_BYTES)
         self.data.terms = <char*>self.data.values + data_rows * d * size
         self.data.bulks = <char*>self.data.terms + data_rows * size
         self.staged = <char*>self.data.bulks + data_rows * size
+        self.unmapped = <char*>self.staged + d * PANEL_BYTES
+        if measure.centre is not None:
+            self.centre = measure.centre.view.buf
+        elif self.centred and measure.precision.single:
+            self.centre = read_row(measure.data, 0, <float*>self.unmapped + d)
+        elif self.centred:
+            self.centre = read_row(measure.data, 0, <double*>self.unmapped + d)
         return self
 
     cdef void choose_form(self) noexcept:
@@ -186,22 +204,31 @@ cdef class DenseTiles(Tiles):
         cdef Precision precision = self.measure.precision
         self.step = formula.step
         self.chunk = <Py_ssize_t>CHUNK32 if precision.single else <Py_ssize_t>CHUNK64
-        self.finish = Finish(1, 0, 0, INFINITY, formula.root)
-        if formula.step == SQUARE:
+        self.finish = Finish(1, 0, 0, INFINITY, formula.root, INFINITY)
+        if formula.step == SQUARE or formula.linear is not None:
             self.finish.floor = precision.safe_sum
         if self.measure.expanded and not formula.unit_rows:
             self.centred = True
             self.step = PRODUCT if formula.step == SQUARE else HIGHER
             self.finish.gain = -2 if formula.step == SQUARE else 2
             self.finish.share = cancellation_share(formula, precision.single)
-        elif formula.unit_rows and self.measure.expanded:
-            self.finish = Finish(-1, COSINE_ERROR * precision.epsilon, 0, 2, False)
+        elif formula.linear is not None:
+            self.centred = True
+            self.finish.share = mapped_share(formula, precision.single)
         elif formula.unit_rows:
-            self.step = SQUARE
-            self.chunk //= 4  # this sum reaches 4, where the sum of products stays within 1
-            self.finish = Finish(0.5, 0, 0, 2, False)
+            self.finish.ceiling = 2
+            self.finish.roof = safe_below(formula.link, precision.single)
+            if self.measure.expanded:
+                self.finish.gain = -1
+                self.finish.floor = cosine_floor(formula, precision.single)
+            else:
+                self.step = SQUARE
+                self.chunk //= 4  # this sum reaches 4, where the sum of products stays within 1
+                self.finish.gain = 0.5
+                self.finish.floor = CLOSE_PLACES if formula.sphere else 0
         elif formula.step == PRODUCT:
-            self.finish = Finish(-1, -precision.largest, 0, INFINITY, False)
+            self.finish.gain = -1
+            self.finish.floor = -precision.largest
         if self.measure.expanded and self.step != SQUARE and not formula.root:
             self.chunk //= 2  # after one large term, a chunk can lose all its others to rounding
         self.transformed = self.centred or formula.unit_rows
@@ -239,17 +266,22 @@ cdef class DenseTiles(Tiles):
 
     cdef double reach(self, double limit) noexcept nogil:
         cdef double epsilon = self.measure.precision.epsilon, error = 0, chord
+        limit = self.measure.loosen(limit)
         if self.measure.formula.signed_values:  # |x| |y| <= columns * peak * peak
             error = self.queries.sizes.peak * self.data.sizes.peak * self.measure.columns
-            error = self.measure.loosen(error) - error if isfinite(error) else INFINITY
+            error = self.measure.with_slack(error) - error if isfinite(error) else INFINITY
         elif self.measure.formula.unit_rows and self.measure.expanded:
             error = COSINE_ERROR * epsilon
         elif self.measure.formula.unit_rows:
             chord = UNIT_ROW_SLACK * epsilon
             error = chord * (sqrt(2 * fabs(limit)) + chord)
         elif self.centred:  # cancellation magnifies the error, by less than three times the slack
-            limit = self.measure.loosen(self.measure.loosen(limit))
-        return self.measure.loosen(limit) + error
+            limit = self.measure.with_slack(self.measure.with_slack(limit))
+        if self.measure.formula.link == NO_LINK:
+            return limit + error
+        return self.measure.with_slack(
+            linked_key(self.measure.formula.link, self.measure.formula.gain, limit + error)
+        )
 
 
 cdef inline const real* tile_row(
@@ -257,28 +289,35 @@ cdef inline const real* tile_row(
 ) noexcept nogil:
     """A row as the tiles take it, and its term and bulk for the finish."""
     cdef Py_ssize_t f, d = rows.columns
-    cdef const real* row = read_row(rows, position, buffer)
-    cdef const real* centre
+    cdef bint mapped = tiles.measure.formula.linear is not None
+    cdef const real* row = read_row(rows, position, <real*>tiles.unmapped if mapped else buffer)
+    cdef const real* centre = <const real*>tiles.centre
     cdef double length
     term[0] = bulk[0] = 0
     if not tiles.transformed:
         return row
     if tiles.centred:
-        centre = <const real*>tiles.measure.centre.view.buf
-        if tiles.step == HIGHER:
-            bulk[0] = <real>fold(<Absolute*>NULL, row, centre, d)
-        for f in range(d):
-            buffer[f] = row[f] - centre[f]
+        if mapped:
+            map_difference(tiles.measure.formula.linear, row, centre, d, buffer)
+        else:
+            for f in range(d):
+                buffer[f] = row[f] - centre[f]
+        if tiles.measure.formula.step == SQUARE:
+            bulk[0] = <real>dot(buffer, buffer, d)
+        elif tiles.measure.formula.step == LARGEST:
+            bulk[0] = <real>magnitudes(buffer, d).peak
+        else:
+            bulk[0] = <real>fold(<Size*>NULL, buffer, buffer, d)
         if tiles.step == HIGHER:
             term[0] = <real>-fold(<Higher*>NULL, buffer, buffer, d)
-        else:
-            term[0] = bulk[0] = <real>dot(buffer, buffer, d)
+        elif tiles.step == PRODUCT:
+            term[0] = bulk[0]
         return buffer
     length = to_unit(row, d, buffer)
     if isnan(length):
-        tiles.pairs.fault[0] = NOT_FINITE
+        tiles.pairs.fault[0] = BAD_VALUE
     if tiles.step == PRODUCT:
-        term[0] = 0.5
+        term[0] = 0.5 if length or tiles.measure.formula.blank == 1 else NAN
     elif length == 0:
         term[0] = NAN  # a zero row is not where its chord says: leave it to the pair routine
     return buffer
@@ -290,7 +329,7 @@ cdef void size_up(
     if not tiles.transformed:
         block.sizes = magnitudes(values, count)
         if isnan(block.sizes.peak):
-            tiles.pairs.fault[0] = NOT_FINITE
+            tiles.pairs.fault[0] = BAD_VALUE
 
 
 cdef void copy_queries(DenseTiles tiles, real* values) noexcept nogil:
@@ -425,9 +464,12 @@ cdef inline bint finish_tile(
             terms = splat(query_terms[q]) + load(data_terms + v * lanes)
             bulks = splat(query_bulks[q]) + load(data_bulks + v * lanes)
             value = fma(gain, sums[2 * q + v], terms)
-            safe = (fma(share, bulks, floor) <= value) & (value < splat(<real>INFINITY))
+            safe = (fma(share, bulks, floor) <= value) & (value < splat(<real>finish.roof))
             safe_lanes &= safe.mask()
             sums[2 * q + v] = select(safe, vmin(value, ceiling), splat(<real>NAN))
+    for v in range(TILE_VECTORS if tiles.measure.formula.link != NO_LINK else 0):
+        value = linked(tiles.measure.formula.link, tiles.measure.formula.gain, sums[v])
+        sums[v] = select(sums[v] == sums[v], value, sums[v])
     return safe_lanes != every_lane
 
 

@@ -3,7 +3,7 @@
 # Rows are copied column by column and reordered so that each box holds a range of them. A node
 # keeps its children's boxes side by side, so one vector operation measures them all.
 cimport cython
-from libc.math cimport INFINITY, isnan, nextafter, nextafterf
+from libc.math cimport INFINITY, nextafter, nextafterf
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.stdlib cimport calloc, free
 from libcpp.algorithm cimport sort
@@ -58,7 +58,7 @@ cdef class Tree:
     cdef readonly object positions
     cdef object storage
 
-    def __init__(self, Rows rows, bint unit_rows, bint single, edges, Py_ssize_t leaf_rows,
+    def __init__(self, Rows rows, Formula formula, bint single, edges, Py_ssize_t leaf_rows,
                  Py_ssize_t threads):
         cdef const int64_t[::1] ends = np.array([0, rows.count]) if edges is None else edges
         self.columns = rows.columns
@@ -80,8 +80,8 @@ cdef class Tree:
             copier = Copier.__new__(Copier)
             copier.tree = self
             copier.rows = rows
-            copier.unit_rows = unit_rows
-            copier.row = copier.allocate(rows.columns * sizeof(double))
+            copier.formula = formula
+            copier.row = copier.zeros(3 * rows.columns * sizeof(double))
             copiers.append(copier)
         schedule.run(copiers, None)
 
@@ -131,7 +131,7 @@ cdef class Tree:
 cdef class Copier(Worker):
     cdef Tree tree
     cdef Rows rows
-    cdef bint unit_rows
+    cdef Formula formula
     cdef void* row
 
     cdef bint advance(self) noexcept nogil:
@@ -142,22 +142,43 @@ cdef class Copier(Worker):
         return True
 
 
+cdef inline bint transforms(Formula formula) noexcept nogil:
+    return formula.unit_rows or formula.linear is not None
+
+
+cdef const real* box_image(
+    Formula formula, const real* row, Py_ssize_t d, real* buffer
+) noexcept nogil:
+    """A row where the boxes have it. `buffer` has room for one, and then a row of zeros."""
+    cdef real largest = <real>(FLOAT32.largest if sizeof(real) == 4 else FLOAT64.largest)
+    cdef Py_ssize_t f
+    if formula.unit_rows:
+        to_unit(row, d, buffer)
+    elif formula.linear is None:
+        return row
+    else:
+        map_difference(formula.linear, row, buffer + d, d, buffer)
+        for f in range(d):  # clipping only brings rows closer
+            buffer[f] = max(min(buffer[f], largest), -largest)
+    return buffer
+
+
 cdef void copy_columns(Copier copier, real* values, real* buffer) noexcept nogil:
     cdef Py_ssize_t d = copier.tree.columns, stride = copier.tree.stride, j, f
     cdef Py_ssize_t start = copier.task.i0, stop = copier.task.i1
     cdef const real* row
     for j in range(start, stop):
         row = read_row(copier.rows, j, buffer)
-        if copier.unit_rows:
-            if isnan(to_unit(row, d, buffer)):
-                copier.fault = NOT_FINITE
-            row = buffer
+        if transforms(copier.formula):
+            if not all_finite(row, d):
+                copier.fault = BAD_VALUE
+            row = box_image(copier.formula, row, d, buffer + d)
         for f in range(d):
             values[f * stride + j] = row[f]
         copier.tree.places[j] = <int32_t>j
     for f in range(d):
         if not all_finite(values + f * stride + start, stop - start):
-            copier.fault = NOT_FINITE
+            copier.fault = BAD_VALUE
 
 
 @cython.final

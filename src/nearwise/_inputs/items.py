@@ -1,0 +1,68 @@
+"""Reads sequences whose rows are Python objects: sets, and rows of codes."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nearwise._inputs.dense import as_array, holds_exactly, is_missing, read_dense
+from nearwise._types import Array, Data
+
+SET_COLUMNS = 2**31 - 1  # elements are numbered as they come, and unused columns cost nothing
+
+
+@dataclass(frozen=True, slots=True)
+class Sets:
+    sets: list[Set[Any]]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.sets), SET_COLUMNS
+
+    def __len__(self) -> int:
+        return len(self.sets)
+
+
+def first_item(data: Data) -> Any:
+    """Of a list, a series or a 1-D array; otherwise None."""
+    if isinstance(data, Sequence) or len(getattr(data, "shape", ())) == 1:
+        return next(iter(data), None)
+    return None
+
+
+def is_sets(data: Data) -> bool:
+    return isinstance(data, Set) or isinstance(first_item(data), Set)
+
+
+def read_sets(data: Data, name: str, *, one_row: bool = False) -> Sets:
+    if isinstance(data, Set):
+        if not one_row:
+            raise TypeError(f"{name} is one set, but must be a list of sets, one for each row")
+        return Sets([data])
+    sets = list(data)
+    if not all(issubclass(kind, Set) for kind in set(map(type, sets))):
+        row = next(row for row, item in enumerate(sets) if not isinstance(item, Set))
+        raise TypeError(f"{name} row {row} is {sets[row]!r}, but other rows are sets")
+    return Sets(sets)
+
+
+def read_codes(data: Data, name: str, *, one_row: bool = False) -> Array:
+    """As numbers if float64 holds them all, and otherwise as objects."""
+    array = as_array(data, name)
+    array = array[np.newaxis] if array.ndim == 1 and one_row else array
+    if array.ndim != 2 or not array.size or np.ma.is_masked(data):
+        return read_dense(data, name, one_row=one_row)
+    if isinstance(data, Sequence) and (array.dtype.kind in "US" or _may_be_rounded(array)):
+        array = np.array(data, object, ndmin=2)  # NumPy would turn 1 and "1" into text alike
+    if array.dtype.kind not in "USTO" and holds_exactly(array):
+        return read_dense(data, name, one_row=one_row)
+    array = array.astype(object)
+    if any(map(is_missing, set(array.flat))):
+        row, column = next(cell for cell, code in np.ndenumerate(array) if is_missing(code))
+        raise ValueError(f"{name} row {row}, column {column} is missing; fill it, or use gower")
+    return array
+
+
+def _may_be_rounded(array: Array) -> bool:
+    return array.dtype.kind == "f" and bool((abs(array) >= 2**53).any())

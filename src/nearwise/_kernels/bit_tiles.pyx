@@ -1,0 +1,147 @@
+# Distances between rows of packed bits.
+cimport cython
+from libc.stdint cimport int32_t, uint32_t
+
+from nearwise._kernels.simd cimport VECTOR_BYTES, prefetch, real, splat, words
+
+
+@cython.final
+cdef class BitMeasure(Measure):
+    """The rows are bytes, with any spare bits zero."""
+    cdef Py_ssize_t row_bytes
+
+    def __cinit__(self, *arguments):
+        self.row_bytes = self.data.columns
+        self.columns = ceil_div(self.row_bytes, 2)
+
+    cdef Pairs pairs(self, Worker worker):
+        cdef BitPairs pairs = BitPairs.__new__(BitPairs)
+        pairs.serve(self, worker)
+        pairs.query = -1
+        return pairs
+
+    cdef Tiles tiles(self, Worker worker, Py_ssize_t query_rows, Py_ssize_t data_rows):
+        cdef BitTiles tiles = BitTiles.__new__(BitTiles)
+        tiles.pairs = self.pairs(worker)
+        tiles.exact = True
+        tiles.queries = BitQueries.create(self.queries, query_rows)
+        tiles.panel_words = bit_panel_words(self.row_bytes)
+        tiles.panels = <int32_t*>tiles.allocate(4 * tiles.panel_words * (data_rows // BIT_ROWS))
+        tiles.sizes = <double*>tiles.zeros(data_rows * sizeof(double))
+        return tiles
+
+    cdef Py_ssize_t query_block_rows(self, Py_ssize_t threads) noexcept:
+        return self.rows_in_query_block(4 * column_list_length(self.row_bytes), threads)
+
+    cdef Py_ssize_t data_block_rows(self, Py_ssize_t most) noexcept:
+        cdef Py_ssize_t rows = DATA_BLOCK_BYTES // 2 // self.row_bytes
+        return round_up(max(1, min(rows, most, self.data.count)), BIT_ROWS)
+
+    cdef bint too_thin(self, Py_ssize_t queries, Py_ssize_t rows) noexcept nogil:
+        return queries < 6 or rows < BIT_ROWS // 8
+
+
+cdef inline Py_ssize_t bit_count(Rows rows, Py_ssize_t position) noexcept nogil:
+    return shared_bits(rows.address(position), rows.address(position), rows.columns)
+
+
+@cython.final
+@cython.internal
+cdef class BitPairs(Pairs):
+    cdef Py_ssize_t query  # the position whose size is known
+    cdef double query_size
+
+    cdef double distance(self, Py_ssize_t query, Py_ssize_t position) noexcept nogil:
+        if query != self.query:
+            self.query = query
+            self.query_size = bit_count(self.measure.queries, query)
+        cdef double both = shared_bits(
+            self.measure.queries.address(query), self.measure.data.address(position),
+            self.measure.data.columns
+        )
+        return self.rounded(self.formula.coefficient.from_sizes(
+            splat(both), splat(self.query_size), splat(<double>bit_count(self.measure.data, position))
+        ).get(0))
+
+
+@cython.final
+@cython.internal
+cdef class BitQueries(Owner):
+    """A task's queries, as lists of their true columns."""
+    cdef Rows rows
+    cdef Py_ssize_t* sizes
+    cdef uint32_t** lists
+    cdef uint32_t* columns
+
+    @staticmethod
+    cdef BitQueries create(Rows rows, Py_ssize_t slots):
+        cdef BitQueries self = BitQueries.__new__(BitQueries)
+        self.rows = rows
+        self.sizes = <Py_ssize_t*>self.allocate(slots * sizeof(Py_ssize_t))
+        self.lists = <uint32_t**>self.allocate(slots * sizeof(uint32_t*))
+        self.columns = <uint32_t*>self.allocate(4 * slots * column_list_length(rows.columns))
+        return self
+
+    cdef void load(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef uint32_t* columns = self.columns
+        cdef Py_ssize_t slot
+        for slot in range(stop - start):
+            self.lists[slot] = columns
+            self.sizes[slot] = list_columns(
+                self.rows.address(start + slot), self.rows.columns, columns
+            )
+            columns += round_up(self.sizes[slot], ADDER_INPUTS)
+
+
+@cython.final
+@cython.internal
+cdef class BitTiles(Tiles):
+    cdef BitQueries queries
+    cdef Py_ssize_t panel_words
+    cdef int32_t* panels
+    cdef double* sizes
+
+    cdef void prepare_queries(self) noexcept nogil:
+        self.queries.load(self.i0, self.i1)
+
+    cdef void prepare_data(self) noexcept nogil:
+        cdef const char* rows[BIT_ROWS]
+        cdef Py_ssize_t count = self.j1 - self.j0, j
+        for j in range(count):
+            rows[j % BIT_ROWS] = self.pairs.measure.data.address(self.j0 + j)
+            self.sizes[j] = bit_count(self.pairs.measure.data, self.j0 + j)
+            if j % BIT_ROWS == BIT_ROWS - 1 or j == count - 1:
+                pack_bits(
+                    rows, j % BIT_ROWS + 1, self.pairs.measure.data.columns,
+                    self.panels + j // BIT_ROWS * self.panel_words
+                )
+
+    cdef void compute(
+        self, Py_ssize_t i, Py_ssize_t count, Py_ssize_t first, void* out, Py_ssize_t stride
+    ) noexcept nogil:
+        cdef Py_ssize_t j = first - first % BIT_ROWS, q
+        while j < self.j1 - self.j0:
+            for q in range(count):
+                if self.pairs.measure.precision.single:
+                    fill_from_panel(self, i + q - self.i0, j, <float*>out + q * stride + j)
+                else:
+                    fill_from_panel(self, i + q - self.i0, j, <double*>out + q * stride + j)
+            j += BIT_ROWS
+
+
+cdef void fill_from_panel(BitTiles tiles, Py_ssize_t slot, Py_ssize_t j, real* out) noexcept nogil:
+    cdef words planes[32]
+    cdef double values[BIT_ROWS]
+    cdef Py_ssize_t size = tiles.queries.sizes[slot], v
+    cdef Py_ssize_t used = min(tiles.j1 - tiles.j0 - j, <Py_ssize_t>BIT_ROWS)
+    for v in range(used * sizeof(real) // VECTOR_BYTES // 2):
+        prefetch(<char*>out + 2 * VECTOR_BYTES * v)
+    cdef int filled = count_shared(
+        tiles.panels + j // BIT_ROWS * tiles.panel_words, tiles.queries.lists[slot], size, planes
+    )
+    for v in range(filled, 32):
+        planes[v] = words(0)
+    transpose_bits(planes)
+    convert(<const int32_t*><void*>planes, BIT_ROWS, &values[0])
+    tiles.pairs.formula.coefficient.from_all_sizes(values, size, tiles.sizes + j, used)
+    convert(&values[0], used, out)
