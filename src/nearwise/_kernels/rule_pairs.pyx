@@ -38,7 +38,7 @@ cdef double apply_rule(Formula formula, RuleWork* work, real* kind) noexcept nog
         return do_work(<BrayCurtis*>NULL, formula, work, kind)
     if name == RUZICKA:
         return do_work(<Ruzicka*>NULL, formula, work, kind)
-    if name == TANIMOTO or (peak < 1 and name != CHI_SQUARE):
+    if name == TANIMOTO:
         return do_work(<Tanimoto*>NULL, formula, work, kind)
     if name == POWER and formula.rule.half_powers:
         return do_work(<HalfPowers*>NULL, formula, work, kind)
