@@ -27,11 +27,17 @@ def nearwise(job: Job, x: np.ndarray, y: np.ndarray, radius: float, **options: A
     if x is y:
         y = None
     return {
-        "cdist": partial(nw.cdist, x, y, job.metric),
+        "cdist": partial(nw.cdist, x, y, job.metric, **job.params),
         "pdist": partial(nw.pdist, x, job.metric),
         "knn": partial(nw.knn, x, y, job.k, job.metric, **options),
         "within": partial(nw.within, x, y, radius=radius, metric=job.metric),
     }[job.call]
+
+
+def bits(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    import nearwise as nw
+
+    return lambda: nw.knn(nw.Bits(x), nw.Bits(y), job.k, job.metric)
 
 
 def tiles(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
@@ -59,8 +65,10 @@ def scipy(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
 
     if not isinstance(y, np.ndarray):  # the product alone, with nothing ranked
         return partial(_sparse_product, x, y.T.tocsr())
-    if job.call in ("cdist", "pdist"):
-        return partial(cdist, x, y, job.metric) if job.call == "cdist" else partial(pdist, x)
+    if job.call == "pdist":
+        return partial(pdist, x)
+    if job.call == "cdist":
+        return partial(cdist, x, y, job.metric, **job.params)
     y = y.astype(np.float64)
     if job.call == "within":
         return lambda: np.nonzero(cdist(x, y, job.metric) <= radius)
@@ -85,7 +93,12 @@ def sklearn(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
 
     jobs = None if job.metric in ("euclidean", "cosine") else -1  # BLAS has its own threads
     if job.call == "cdist":
-        return partial(pairwise_distances, x, y, job.metric, n_jobs=jobs)
+        if job.metric == "jensenshannon":  # which it reaches only as a callable
+            return None
+        params = job.params
+        if job.metric == "mahalanobis":
+            params = {"VI": np.linalg.inv(np.cov(np.vstack([x, y]).T))}
+        return partial(pairwise_distances, x, y, job.metric, n_jobs=jobs, **params)
     metric = "euclidean" if job.metric == "cosine" else job.metric  # faster, on unit rows
     model = NearestNeighbors(algorithm="brute", metric=metric, n_jobs=-1)
     if job.call == "within":
@@ -107,8 +120,10 @@ def torch(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
         return partial(torch.pdist, a)
     if job.metric == "cosine":
         return lambda: torch.mm(unit(a), unit(b).T).neg_().add_(1)
-    power = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}[job.metric]
-    return partial(torch.cdist, a, b, power)
+    power = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}.get(
+        job.metric, job.params.get("p")
+    )
+    return power and partial(torch.cdist, a, b, power)
 
 
 def faiss(job: Job, x: np.ndarray, y: np.ndarray, radius: float, blas: bool = True) -> Call:
@@ -123,7 +138,13 @@ def faiss(job: Job, x: np.ndarray, y: np.ndarray, radius: float, blas: bool = Tr
         "cosine": faiss.METRIC_INNER_PRODUCT,
         "cityblock": faiss.METRIC_L1,
         "chebyshev": faiss.METRIC_Linf,
-    }[job.metric]
+        "minkowski": faiss.METRIC_Lp,
+        "canberra": faiss.METRIC_Canberra,
+        "braycurtis": faiss.METRIC_BrayCurtis,
+        "jensenshannon": faiss.METRIC_JensenShannon,
+    }.get(job.metric)
+    if metric is None:
+        return None
 
     def ready(rows: np.ndarray) -> np.ndarray:
         if job.metric == "cosine":
@@ -139,7 +160,9 @@ def faiss(job: Job, x: np.ndarray, y: np.ndarray, radius: float, blas: bool = Tr
         built = index()
         return lambda: [built.search(row[None], job.k) for row in x]
     return {
-        "cdist": lambda: faiss.pairwise_distances(ready(x), ready(y), metric),
+        "cdist": lambda: faiss.pairwise_distances(
+            ready(x), ready(y), metric, job.params.get("p", 0)
+        ),
         "knn": lambda: faiss.knn(ready(x), ready(y), job.k, metric),
         "within": lambda: index().range_search(x, radius**2),
     }[job.call]
@@ -148,19 +171,57 @@ def faiss(job: Job, x: np.ndarray, y: np.ndarray, radius: float, blas: bool = Tr
 def numkong(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
     import numkong
 
-    packed = {"euclidean": numkong.euclideans_packed, "cosine": numkong.angulars_packed}
-    if job.metric not in packed:
-        return None
     pool = ThreadPoolExecutor(CORES)
     edges = np.linspace(0, len(x), CORES + 1).astype(int).tolist()
 
-    def call() -> Any:
-        data, out = numkong.dots_pack(y), numkong.empty((len(x), len(y)), dtype="float64")
-        rows = partial(packed[job.metric], x, data, out=out)
+    def in_threads(distances: Any, queries: np.ndarray, data: Any, dtype: str) -> Any:
+        out = numkong.empty((len(x), len(y)), dtype=dtype)
+        rows = partial(distances, queries, data, out=out)
         list(pool.map(lambda start, end: rows(start_row=start, end_row=end), edges, edges[1:]))
         return out
 
-    return call
+    def jaccard() -> Any:
+        data = numkong.hammings_pack(np.packbits(y, axis=1))
+        return in_threads(numkong.jaccards_packed, np.packbits(x, axis=1), data, "float32")
+
+    def jensenshannon() -> Any:
+        p, q = (rows / rows.sum(axis=1, keepdims=True) for rows in (x, y))
+        parts = np.array_split(p, CORES)
+        return list(pool.map(lambda part: numkong.cdist(part, q, "jensenshannon"), parts))
+
+    packed = {"euclidean": numkong.euclideans_packed, "cosine": numkong.angulars_packed}
+    if job.metric in packed:
+        return lambda: in_threads(packed[job.metric], x, numkong.dots_pack(y), "float64")
+    return {"jaccard": jaccard, "jensenshannon": jensenshannon}.get(job.metric)
+
+
+def fastjsd(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    if job.metric != "jensenshannon":
+        return None
+    from fastjsd import jsd_matrix
+
+    call = partial(jsd_matrix, base=np.e, dtype=x.dtype, threads=CORES)
+    call(x[:50], y[:50])  # Numba compiles it
+    return partial(call, x, y)
+
+
+def faiss_bits(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    """Always Hamming distance, which is all that it has."""
+    import faiss
+
+    def search() -> Any:
+        index = faiss.IndexBinaryFlat(8 * y.shape[1])
+        index.add(y)
+        return index.search(x, job.k)
+
+    return search
+
+
+def balltree(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    from sklearn.neighbors import NearestNeighbors
+
+    model = NearestNeighbors(algorithm="ball_tree", metric=job.metric, n_jobs=-1)
+    return lambda: model.fit(y).kneighbors(x, job.k)
 
 
 def numpy(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
@@ -199,7 +260,10 @@ def write(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
     size = x.shape[0] * y.shape[0] if job.call == "cdist" else len(x) * (len(x) - 1) // 2
     pool = ThreadPoolExecutor(CORES)
     return lambda: list(
-        pool.map(lambda part: part.fill(1), np.array_split(np.empty(size, x.dtype), CORES))
+        pool.map(
+            lambda part: part.fill(1),
+            np.array_split(np.empty(size, "f" if x.dtype == "f" else "d"), CORES),
+        )
     )
 
 
@@ -207,9 +271,10 @@ CONTENDERS: dict[str, Callable[..., Call]] = {
     contender.__name__: contender
     for contender in (
         *(nearwise, tiles, scipy, sklearn, torch, faiss, numkong, numpy),
-        *(ckdtree, pykdtree, quitefastmst, product, write),
+        *(ckdtree, pykdtree, quitefastmst, product, write, bits, fastjsd, balltree),
     )
 }
+CONTENDERS["faiss-bits"] = faiss_bits
 CONTENDERS["faiss-loop"] = partial(faiss, blas=False)
 CONTENDERS |= {
     name: partial(selective, name) for name in ("allow-all", "allow-25%", "by-one", "by-4")

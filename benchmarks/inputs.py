@@ -27,6 +27,42 @@ def uniform(n: int, m: int, columns: int, dtype: str = "float64") -> Pair:
     return rows[:n], rows[n:]
 
 
+def for_metric(n: int, m: int, columns: int, dtype: str) -> Pair:
+    """Uniform values, four codes, or booleans of which 30% are true."""
+    x, y = uniform(n, m, columns)
+    if dtype == "bool":
+        return x < 0.3, y < 0.3
+    top = 4 if dtype == "int64" else 1
+    return (x * top).astype(dtype), (y * top).astype(dtype)
+
+
+def random_bits(n: int, m: int, bits: int) -> Pair:
+    rows = np.random.default_rng(0).integers(0, 256, (n + m, bits // 8), np.uint8)
+    return rows[:n], rows[n:]
+
+
+def embedding_signs() -> Pair:
+    queries, data = embeddings(4000)
+    return np.packbits(queries > 0, axis=1), np.packbits(data > 0, axis=1)
+
+
+def fingerprints() -> Pair:
+    """The 1- to 4-grams of town names, hashed to 2,048 bits: about as sparse as molecules'."""
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    names = np.random.default_rng(0).permutation([town["name"] for town in _towns()])[:102_000]
+    grams = HashingVectorizer(analyzer="char_wb", ngram_range=(1, 4), n_features=2048)
+    rows = np.packbits((grams.transform(names) != 0).toarray(), axis=1)
+    return rows[:2000], rows[2000:]
+
+
+def towns(n: int) -> Pair:
+    """GeoNames' towns (CC BY 4.0) in radians, split at random."""
+    rows = np.radians([(town["latitude"], town["longitude"]) for town in _towns()])
+    rows = np.random.default_rng(0).permutation(rows)
+    return rows[:n], rows[n : n + 180_000]
+
+
 def places(n: int, m: int) -> Pair:
     """GeoNames' towns (CC BY 4.0) as points on the unit sphere, repeated with 10 km of scatter."""
     lat, lon = np.radians([(town["latitude"], town["longitude"]) for town in _towns()]).T

@@ -1,8 +1,9 @@
 """What is timed, and the multiple of the fastest peer that each job should reach."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from benchmarks import inputs
 from benchmarks.inputs import embeddings, fashion_mnist, gaussian, uniform
@@ -25,6 +26,7 @@ class Job:
     k: int = 10  # within: the typical number of matches
     radius: float | None = None  # or the radius itself
     ours: str = "nearwise"
+    params: dict[str, Any] = field(default_factory=dict)
 
 
 def _matrix(metric: str, columns: int, dtype: str, target: float, limit: str) -> Job:
@@ -55,6 +57,35 @@ def _sparse(call: str, corpus: str, terms: str, n: int | None, target: float) ->
         return Job(f"{name} x 25000", call, load, target, ("sklearn",), "write", "cosine")
     return Job(name, call, load, target, SPARSE_PEERS, None, "cosine", radius=0.2)
 
+
+def _catalogue(
+    metric: str, target: float, dtype: str = "float64", columns: int = 100, **params: Any
+) -> Job:
+    """Against every peer, or with a target of 4, against SciPy."""
+    label = "".join(f" {key}" if key == "w" else f" {key}={params[key]}" for key in params)
+    name = f"catalogue {metric}{label} {dtype} 2000x2000x{columns}"
+    peers = ("scipy",) if target == 4 and metric != "correlation" else (*MATRIX_PEERS, "fastjsd")
+    load = partial(inputs.for_metric, 2000, 2000, columns, dtype)
+    return Job(name, "cdist", load, target, peers, None, metric, params=params)
+
+
+def _bits(metric: str, name: str, load: Callable[[], inputs.Pair]) -> Job:
+    return Job(
+        f"bits knn {metric} k=10 {name}", "knn", load, 3, ("faiss-bits",), None, metric, ours="bits"
+    )
+
+
+WEIGHTS = uniform(1, 1, 100)[0][0]
+BINARY = ("dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
+WEIGHTED = (
+    "euclidean",
+    "sqeuclidean",
+    "cityblock",
+    "chebyshev",
+    "cosine",
+    "canberra",
+    "braycurtis",
+)
 
 FASHION, GLOSSES = "fashion 4000x60000x784", "embeddings 4000x30000x384"
 NARROW, WIDE = "gaussian 4000x100000x64", "gaussian 3000x40000x1024"
@@ -135,4 +166,56 @@ JOBS = (
     _sparse("within", "names", "trigrams", None, 5),
     _sparse("cdist", "glosses", "no-stop-words", 4000, 2),
     _sparse("cdist", "articles", "words", 4000, 2),
+    *(
+        _catalogue(metric, target, dtype, **params)
+        for metric, target, params in (
+            ("canberra", 3, {}),
+            ("braycurtis", 3, {}),
+            ("minkowski", 2, {"p": 1.3}),
+            ("jensenshannon", 10, {}),
+            ("correlation", 4, {}),
+        )
+        for dtype in ("float64", "float32")
+    ),
+    _catalogue("mahalanobis", 30, columns=40),
+    *(_catalogue(metric, 4) for metric in ("sqeuclidean", "seuclidean")),
+    _catalogue("minkowski", 4, p=3),
+    _catalogue("minkowski", 4, p=1.3, w=WEIGHTS),
+    *(_catalogue(metric, 4, w=WEIGHTS) for metric in WEIGHTED),
+    _catalogue("correlation", 4, w=WEIGHTS),
+    *(_catalogue("hamming", 4, "int64", **params) for params in ({}, {"w": WEIGHTS})),
+    *(
+        _catalogue(metric, 4, "bool", **params)
+        for metric in BINARY
+        for params in ({}, {"w": WEIGHTS})
+    ),
+    Job(
+        "bits cdist jaccard bool 4000x4000x1000",
+        "cdist",
+        partial(inputs.for_metric, 4000, 4000, 1000, "bool"),
+        4,
+        ("scipy", "numkong"),
+        "write",
+        "jaccard",
+    ),
+    *(
+        _bits(
+            "hamming",
+            f"random 2000x200000x{bits}",
+            partial(inputs.random_bits, 2000, 200_000, bits),
+        )
+        for bits in (64, 256, 1024)
+    ),
+    _bits("hamming", "signs of embeddings 4000x30000x384", inputs.embedding_signs),
+    _bits("jaccard", "name fingerprints 2000x100000x2048", inputs.fingerprints),
+    Job(
+        "haversine knn k=5 towns 50000x180000",
+        "knn",
+        partial(inputs.towns, 50_000),
+        20,
+        ("balltree",),
+        None,
+        "haversine",
+        5,
+    ),
 )

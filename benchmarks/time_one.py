@@ -27,6 +27,8 @@ def test_speed(benchmark: BenchmarkFixture) -> None:
     queries = x.shape[0]
     if job.call == "single":
         x, queries = x[: 1 if name == "scipy" else SINGLE_QUERIES], 1
+    elif name == "scipy" and job.name.startswith("catalogue") and "w" in job.params:
+        x = x[:20] if job.metric in ("cosine", "correlation") else x  # a Python loop
     elif name in SLOW and job.call != "pdist" and queries * y.size > 4 * SAMPLED_STEPS:
         rows = max(16, int(SAMPLED_STEPS / y.size), queries // (200 if name == "scipy" else 20))
         sample = x[:: queries // rows].copy()
@@ -60,8 +62,19 @@ def typical_radius(x: np.ndarray, y: np.ndarray, matches: int) -> float:
 def true_distances(job: Job, x: Any, y: Any, rows: np.ndarray) -> np.ndarray:
     from scipy.spatial.distance import cdist
 
-    if isinstance(y, np.ndarray):
-        truth = cdist(x[rows], y, job.metric)
+    if job.ours == "bits":
+        both, either = (
+            np.bitwise_count(op(x[rows, None], y)).sum(2) for op in (np.bitwise_and, np.bitwise_or)
+        )
+        truth = (either - both) / (either if job.metric == "jaccard" else 8 * y.shape[1])
+    elif job.metric == "haversine":
+        from sklearn.metrics.pairwise import haversine_distances
+
+        truth = haversine_distances(x[rows], y)
+    elif job.metric in ("seuclidean", "mahalanobis"):  # which learn from every row
+        truth = cdist(x, y, job.metric)[rows]
+    elif isinstance(y, np.ndarray):
+        truth = cdist(x[rows], y, job.metric, **job.params)
     else:
         truth = 1 - (x[rows].astype(float) @ y.astype(float).T).toarray()
     if x is y:
@@ -79,7 +92,9 @@ def check(job: Job, x: Any, y: Any, radius: float, result: Any) -> None:
 
     rows = np.linspace(0, x.shape[0] - 1, CHECKED_QUERIES).astype(int)
     truth = true_distances(job, x, y, rows)
-    close = {"rtol": 1e-5 if x.dtype == "f4" else 1e-12, "atol": 2e-6 * (job.metric == "cosine")}
+    close = {"rtol": 1e-5 if x.dtype == "f4" else 1e-12, "atol": 0.0}
+    if job.metric in ("cosine", "correlation"):
+        close["atol"] = 2e-6 if x.dtype == "f4" else 1e-14
     if job.call == "cdist":
         np.testing.assert_allclose(result[rows], truth, **close)
     elif job.call == "pdist":

@@ -101,7 +101,9 @@ cdef inline words add_bits(words* plane, words a, words b) noexcept nogil:
     return carry
 
 
-cdef inline words add_four(words* low, const int32_t* panel, const uint32_t* columns) noexcept nogil:
+cdef inline words add_four(
+    words* low, const int32_t* panel, const uint32_t* columns
+) noexcept nogil:
     cdef words a = add_bits(low, load_words(panel + columns[0]), load_words(panel + columns[1]))
     cdef words b = add_bits(low, load_words(panel + columns[2]), load_words(panel + columns[3]))
     return add_bits(low + 1, a, b)

@@ -59,8 +59,9 @@ cdef class BitPairs(Pairs):
             self.measure.queries.address(query), self.measure.data.address(position),
             self.measure.data.columns
         )
+        cdef double size = bit_count(self.measure.data, position)
         return self.rounded(self.formula.coefficient.from_sizes(
-            splat(both), splat(self.query_size), splat(<double>bit_count(self.measure.data, position))
+            splat(both), splat(self.query_size), splat(size)
         ).get(0))
 
 

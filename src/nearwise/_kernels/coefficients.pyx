@@ -2,7 +2,9 @@
 cimport cython
 from libc.math cimport INFINITY, fabs, sqrt
 
-from nearwise._kernels.simd cimport LANES64, doubles, fma, load, select, splat, vmax, vmin, vsqrt, where
+from nearwise._kernels.simd cimport (
+    LANES64, doubles, fma, load, select, splat, vmax, vmin, vsqrt, where
+)
 
 cdef enum Shape:
     FRACTION  # of two linear forms
@@ -41,7 +43,9 @@ cdef class Coefficient:
         self.bottom = LinearForm(bottom[0], bottom[1], bottom[2], bottom[3])
         self.empty = empty
 
-    cdef inline doubles distances(self, doubles both, doubles only_x, doubles only_y) noexcept nogil:
+    cdef inline doubles distances(
+        self, doubles both, doubles only_x, doubles only_y
+    ) noexcept nogil:
         cdef doubles zero = splat(<double>0), one = splat(<double>1), top, bottom
         if self.shape == FRACTION:
             top = vmax(evaluate(self.top, both, only_x, only_y), zero)
@@ -55,7 +59,8 @@ cdef class Coefficient:
         else:
             top = only_x * only_y
             bottom = splat(self.bottom.constant) - both - (only_x + only_y)  # in neither
-            bottom = both * where(splat(self.bottom.constant * ROUNDED_TOTAL) < bottom, bottom) + top
+            bottom = where(splat(self.bottom.constant * ROUNDED_TOTAL) < bottom, bottom)
+            bottom = both * bottom + top
             return select(zero < top, (top + top) / bottom, zero)
         return select(
             zero < bottom, top / bottom, select(zero < only_x + only_y, one, splat(self.empty))

@@ -67,8 +67,8 @@ cdef class Measure:
 
     @cython.final
     cdef Py_ssize_t rows_in_query_block(self, Py_ssize_t row_bytes, Py_ssize_t threads) noexcept:
-        cdef Py_ssize_t rows = min(<Py_ssize_t>QUERY_BLOCK_BYTES, CREW_BYTES // threads) // row_bytes
-        return max(<Py_ssize_t>TILE_QUERIES, min(rows, <Py_ssize_t>QUERY_BLOCK_ROWS))
+        cdef Py_ssize_t budget = min(<Py_ssize_t>QUERY_BLOCK_BYTES, CREW_BYTES // threads)
+        return max(<Py_ssize_t>TILE_QUERIES, min(budget // row_bytes, <Py_ssize_t>QUERY_BLOCK_ROWS))
 
     @cython.final
     cdef Py_ssize_t rows_in_panels(self, Py_ssize_t most) noexcept:

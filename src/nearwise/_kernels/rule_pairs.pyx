@@ -14,7 +14,7 @@ cdef double VAST = 1e290, HEADROOM = 2.0 ** 50  # larger values are divided, or 
 
 cdef struct RuleRow:
     const void* values  # or, on the data's side, its gradient
-    double term, bulk  # the term is NaN if the row is so large that a sum may overflow
+    double term, bulk  # the term is NaN if the row is so extreme that a sum may go out of range
 
 
 cdef struct RuleWork:
@@ -125,9 +125,14 @@ cdef void lay_out_settings(Rule rule, Py_ssize_t d, real* out) noexcept nogil:
             out[s * d + f] = <real>rule.setting(s, f)
 
 
-cdef RuleRow rule_row(
-    Pairs pairs, const real* row, Py_ssize_t d, bint as_data
-) noexcept nogil:
+cdef inline bint is_moderate(Magnitudes sizes, const real* kind) noexcept nogil:
+    """Whether two of these values and a weight can be multiplied, and none is nearly zero."""
+    if sizeof(real) == 4:
+        return 2.0 ** -36 <= sizes.least and sizes.peak <= 1e12
+    return 1e-70 <= sizes.least and sizes.peak <= 1e70
+
+
+cdef RuleRow rule_row(Pairs pairs, const real* row, Py_ssize_t d, bint as_data) noexcept nogil:
     """Check a row's values, and find its terms."""
     cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), f = 0
     cdef batch[real] value, peak = splat(<real>0), lowest = splat(<real>pairs.formula.rule.lowest)
@@ -150,6 +155,8 @@ cdef RuleRow rule_row(
         found.term = row[d + as_data]
         found.bulk = row[d + 2]
     if reduce_max(peak) > (1e15 if sizeof(real) == 4 else 1e140):
+        found.term = NAN
+    elif pairs.formula.rule.name == CANBERRA and not is_moderate(magnitudes(row, d), row):
         found.term = NAN
     return found
 

@@ -2,7 +2,7 @@
 cimport cython
 from libc.string cimport memcpy
 
-from nearwise._kernels.simd cimport VECTOR_BYTES, batch, fma, load, real, splat
+from nearwise._kernels.simd cimport VECTOR_BYTES, batch, fma, load, real, splat, vabs, vmax
 
 
 @cython.final
@@ -17,7 +17,7 @@ cdef class RuleMeasure(Measure):
         cdef RuleTiles tiles = RuleTiles.__new__(RuleTiles)
         cdef Py_ssize_t d = self.columns, size = self.precision.size
         tiles.pairs = self.pairs(worker)
-        tiles.exact = True
+        tiles.exact = self.formula.rule.name != CANBERRA
         tiles.queries = <RuleRow*>tiles.allocate(query_rows * sizeof(RuleRow))
         tiles.query_values = tiles.allocate(query_rows * d * size)
         tiles.panels = tiles.allocate(data_rows * (d + 2) * size)
@@ -73,6 +73,9 @@ cdef class RuleTiles(Tiles):
         else:
             apply_rule(self.pairs.formula, &work, <double*>NULL)
 
+    cdef double reach(self, double limit) noexcept nogil:
+        return self.pairs.measure.widen(limit) if self.exact else self.pairs.measure.loosen(limit)
+
 
 cdef void copy_rule_queries(RuleTiles tiles, real* values) noexcept nogil:
     cdef Py_ssize_t d = tiles.pairs.measure.columns, slot
@@ -114,6 +117,36 @@ cdef inline void add_terms(
         sums[2] = fma(column[WEIGHT], terms[2], sums[2])
 
 
+cdef inline batch[real] two_fractions(
+    const real* x, const real* weights, const real* y, batch[real]* sizes
+) noexcept nogil:
+    """Canberra's terms for two columns, over one denominator: dividing is most of its time."""
+    cdef batch[real] first = vabs(splat(x[0])) + sizes[0], second = vabs(splat(x[1])) + sizes[1]
+    cdef batch[real] a = vabs(splat(x[0]) - load(y)) * splat(weights[0])
+    cdef batch[real] b = vabs(splat(x[1]) - load(y + PANEL_BYTES // sizeof(real))) * splat(weights[1])
+    return (a * second + b * first) / (first * second)
+
+
+cdef inline Py_ssize_t add_column_pairs(
+    const real* x0, const real* x1, const real* panel, const real* weights, Py_ssize_t f,
+    Py_ssize_t stop, batch[real]* sums
+) noexcept nogil:
+    """Returns the first column left. `rule_row` keeps these products in range."""
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), v
+    cdef batch[real] nonzero = splat(<real>(2.0 ** -62 if sizeof(real) == 4 else 2.0 ** -400))
+    cdef batch[real] sizes[2]
+    cdef const real* y
+    while f + 2 <= stop:
+        for v in range(2):
+            y = panel + (2 * f + v) * lanes
+            sizes[0] = vmax(vabs(load(y)), nonzero)
+            sizes[1] = vmax(vabs(load(y + 2 * lanes)), nonzero)
+            sums[SUMS * v] = sums[SUMS * v] + two_fractions(x0 + f, weights + f, y, sizes)
+            sums[SUMS * (2 + v)] = sums[SUMS * (2 + v)] + two_fractions(x1 + f, weights + f, y, sizes)
+        f += 2
+    return f
+
+
 cdef inline void sum_rule_tile(
     Tag* tag, Rule rule, const real* x0, const real* x1, const real* panel, const real* settings,
     Py_ssize_t d, batch[real]* sums
@@ -127,6 +160,8 @@ cdef inline void sum_rule_tile(
         stop = min(d, f + RULE_CHUNK)
         for s in range(4 * SUMS):
             chunk[s] = splat(<real>0)
+        if Tag is Canberra:
+            f = add_column_pairs(x0, x1, panel, settings, f, stop, chunk)
         while f < stop:
             for s in range(SETTINGS):
                 column[s] = splat(settings[s * d + f])

@@ -2,10 +2,10 @@
 #
 # A rule is a tag, a branch in `column_terms` and one in `finish_sums`, and a line in `apply_rule`.
 cimport cython
-from libc.math cimport INFINITY, NAN
+from libc.math cimport INFINITY, M_LN2, NAN
 
 from nearwise._kernels.simd cimport (
-    batch, batch_bool, fnma, real, select, splat, vabs, vexp, vlog, vmax, vmin, vsqrt, where
+    batch, batch_bool, fnma, real, select, splat, vabs, vmax, vmin, vsqrt, where
 )
 
 ctypedef struct Canberra:
@@ -163,7 +163,7 @@ cdef inline void column_terms(
         terms[0] = (x - y) * (x - y)
         terms[1] = x * y
     elif Tag is Power:
-        terms[0] = vexp(splat(<real>rule.power) * vlog(gap * column[FACTOR]))
+        terms[0] = quick_power(gap * column[FACTOR], rule.power)
     elif Tag is HalfPowers:
         gap = gap * column[FACTOR]
         size = vsqrt(gap) if rule.half_powers & 1 else gap
@@ -181,7 +181,7 @@ cdef inline void column_terms(
         terms[0] = where(used, gap * gap)
         terms[1] = where(used, one)
     elif Tag is Mixture:  # of halved rows, which have no zeros
-        terms[0] = (x + y) * vlog(x + y)
+        terms[0] = (x + y) * quick_log2(x + y)
     elif Tag is Bregman:  # y is a gradient, which can be infinite
         terms[0] = where(x != zero, x * y)
         terms[1] = vabs(terms[0])
@@ -204,13 +204,14 @@ cdef inline batch[real] finish_sums(
     bint trusted
 ) noexcept nogil:
     """Distances, with NaN where they are undefined or, unless `trusted`, may be inaccurate."""
-    cdef batch[real] zero = splat(<real>0), endless = splat(<real>INFINITY), value, top = sums[0]
+    cdef batch[real] zero = splat(<real>0), endless = splat(<real>INFINITY), value, size
+    cdef batch[real] top = sums[0]
     cdef batch[real] total = splat(<real>formula.rule.total)
     cdef double safe_sum = FLOAT32.safe_sum if sizeof(real) == 4 else FLOAT64.safe_sum
     cdef batch_bool[real] safe = (splat(<real>safe_sum) <= top) & (top < endless)
     if Tag is Canberra or Tag is ChiSquare:
         value = top + row_terms
-        trusted = True
+        safe = top < endless
     elif Tag is Hamming:
         value = top / total
         trusted = True
@@ -227,13 +228,16 @@ cdef inline batch[real] finish_sums(
     elif Tag is Tanimoto:
         value = where(zero < top, top / (top + sums[1])) + row_terms
     elif Tag is Power or Tag is HalfPowers:
-        value = vexp(vlog(top) / splat(<real>formula.rule.power))
+        value = quick_power(top, 1 / formula.rule.power) + row_terms
+        size = splat(<real>(1e12 if sizeof(real) == 4 else 1e200))  # beyond, logs cost digits
+        safe = safe & (value < size) & (splat(<real>1) < value * size)
     elif Tag is KnownSquares:
         value = vsqrt(top / sums[1] * total)
         safe = (safe & (value < endless)) | (sums[1] == zero)
     elif Tag is Mixture:
-        safe = bulks * splat(<real>(1.0 / 64 if sizeof(real) == 4 else 1.0 / 1024)) <= row_terms - top
-        value = vsqrt((row_terms - top) / total)
+        value = row_terms - top
+        safe = bulks <= value * splat(<real>(64 if sizeof(real) == 4 else 1024))
+        value = vsqrt(value * splat(<real>(M_LN2 / formula.rule.total)))
     else:
         value = row_terms - top
         safe = (bulks + sums[1]) * splat(<real>(1.0 / 1024)) + splat(<real>safe_sum) <= value

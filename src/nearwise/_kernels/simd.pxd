@@ -1,5 +1,5 @@
 # Vectors as wide as the instruction set that the module is compiled for.
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 ctypedef fused real:
     float
@@ -35,7 +35,7 @@ cdef extern from "primitives.h" namespace "xsimd" nogil:
     batch[T] vsqrt "xsimd::sqrt"[T](batch[T])
     batch[T] vlog "xsimd::log"[T](batch[T])
     batch[T] vlog1p "xsimd::log1p"[T](batch[T])
-    batch[T] vexp "xsimd::exp"[T](batch[T])
+    batch[T] and_not "xsimd::bitwise_andnot"[T](batch[T], batch[T])  # a & ~b
     batch[T] vasin "xsimd::asin"[T](batch[T])
     batch[T] vmin "xsimd::min"[T](batch[T], batch[T])
     batch[T] vmax "xsimd::max"[T](batch[T], batch[T])
@@ -62,6 +62,10 @@ cdef extern from "primitives.h" namespace "xsimd" nogil:
 
     batch[int32_t] as_words "xsimd::bitwise_cast"(batch_bool[int32_t])  # -1 where true
     batch[float] as_floats "xsimd::bitwise_cast<float>"(batch[int32_t])
+    batch[double] from_bits64 "xsimd::bitwise_cast<double>"(batch[uint64_t])
+    batch[float] from_bits32 "xsimd::bitwise_cast<float>"(batch[uint32_t])
+    batch[uint32_t] bits32 "xsimd::bitwise_cast<uint32_t>"(batch[float])
+    batch[uint64_t] bits64 "xsimd::bitwise_cast<uint64_t>"(batch[double])
 
 ctypedef batch[float] floats
 ctypedef batch[double] doubles
@@ -94,3 +98,31 @@ cdef inline batch[real] load(const real* values) noexcept nogil:
 
 cdef inline batch[real] splat(real value) noexcept nogil:
     return batch[real](value)
+
+
+cdef inline batch[real] add_as_integers(batch[real] a, batch[real] b) noexcept nogil:
+    if real is float:
+        return from_bits32(bits32(a) + bits32(b))
+    else:
+        return from_bits64(bits64(a) + bits64(b))
+
+
+cdef inline batch[real] subtract_as_integers(batch[real] a, batch[real] b) noexcept nogil:
+    if real is float:
+        return from_bits32(bits32(a) - bits32(b))
+    else:
+        return from_bits64(bits64(a) - bits64(b))
+
+
+cdef inline batch[real] shift_bits_down(batch[real] a, int places) noexcept nogil:
+    if real is float:
+        return from_bits32(bits32(a) >> places)
+    else:
+        return from_bits64(bits64(a) >> places)
+
+
+cdef inline batch[real] shift_bits_up(batch[real] a, int places) noexcept nogil:
+    if real is float:
+        return from_bits32(bits32(a) << places)
+    else:
+        return from_bits64(bits64(a) << places)

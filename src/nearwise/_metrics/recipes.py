@@ -19,7 +19,7 @@ from nearwise._types import Array
 
 _STEPS = {1: "absolute", 2: "square", math.inf: "largest"}
 _SINGLE_COLUMNS = 4096  # a rule's float32 sums keep their accuracy up to here
-_SINGLE_RANGE = 1e15  # and weights and factors must be this near to 1
+_SINGLE_RANGE = 1e6  # and weights and factors must be this near to 1
 _EARTH_RADII = {None: 1.0, "km": 6371.0088, "m": 6_371_008.8, "mi": 6371.0088 / 1.609344}
 
 Transform = Callable[[Array], Array]
@@ -45,8 +45,10 @@ def total_weight(width: int, w: Array | None) -> float:
     return width if w is None else float(w.sum())
 
 
-def count_formula(shape: str, *form: Any, empty: float = 0) -> engine.Formula:
-    coefficient = engine.Coefficient(shape, *form, empty=empty)
+def count_formula(
+    shape: str, top: Any = (0,) * 4, bottom: Any = (0,) * 4, empty: float = 0
+) -> engine.Formula:
+    coefficient = engine.Coefficient(shape, top, bottom, empty)
     return engine.Formula(unit_rows=shape == "geometric", blank=empty, coefficient=coefficient)
 
 

@@ -74,7 +74,7 @@ def sparse_shares(values: Array, columns: Array, indptr: Array) -> Array:
 def halves(mass: float, rows: Array) -> Array:
     """Half of each row's distribution of `mass`, and its terms as `Rule` takes them."""
     values = np.maximum(shares(rows) * (mass / 2), _LEAST_HALF)
-    terms = values * np.log(2 * values)
+    terms = values * np.log2(2 * values)
     total = terms.sum(axis=1)
     return np.column_stack([values, total, total, abs(terms).sum(axis=1) + mass / 2])
 
@@ -130,7 +130,9 @@ def negative(rows: Array) -> tuple[Array, str]:
 def no_distribution(rows: Array) -> tuple[Array, str]:
     if (rows < 0).any():
         return negative(rows)
-    return ~rows.any(axis=1), "sums to 0, so it is no distribution; drop it or add a pseudo-count"
+    return np.asarray(
+        ~rows.any(axis=1)
+    ), "sums to 0, so it is no distribution; drop it or add a pseudo-count"
 
 
 def beyond_pole(turn: float, rows: Array) -> tuple[Array, str]:

@@ -14,7 +14,7 @@ from nearwise._metrics import CUSTOM
 from nearwise._spaces.base import Rows, Space
 from nearwise._types import Array, Data
 
-_WHOLE_ITEMS = str | bytes | Set
+_WHOLE_ITEMS = (str, bytes, Set)
 
 
 def read_anything(data: Data, name: str, *, one_row: bool = False) -> Any:
@@ -48,7 +48,7 @@ class CustomSpace(Space):
         return 8 * self.width + 128
 
     def convert(self, rows: Rows, single: bool) -> Rows:
-        """A list of the function's arguments. Integers become floats, whose differences are safe."""
+        """A list of the function's arguments. Integers become floats, which do not wrap."""
         array = to_dense(rows)
         if array.dtype.kind == "O" and self.width == 1 and isinstance(array[0, 0], _WHOLE_ITEMS):
             return list(array[:, 0])
