@@ -5,6 +5,7 @@ import sysconfig
 from pathlib import Path
 
 import pythran
+import rapidfuzz
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
@@ -36,7 +37,7 @@ extensions = [
         f"nearwise._kernels._{name}",
         [str(KERNELS / f"_{name}.pyx")],
         depends=[str(KERNELS / "primitives.h")],
-        include_dirs=[str(KERNELS), pythran.get_include()],
+        include_dirs=[str(KERNELS), pythran.get_include(), rapidfuzz.get_include()],
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         extra_compile_args=COMPILE + flags,
         extra_link_args=LINK,

@@ -98,6 +98,11 @@ class Index:
         """The metric's parameters, given and learnt. Any call takes them as keywords."""
         return dict(self._space.params)
 
+    @property
+    def kinds(self) -> dict[Any, Any]:
+        """Under gower, each column's kind, given or inferred. Otherwise empty."""
+        return dict(self._space.params.get("kinds", {})) if self.metric == "gower" else {}
+
     def __len__(self) -> int:
         return len(self._contents.storage.rows)
 

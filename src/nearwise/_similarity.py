@@ -37,7 +37,10 @@ def similarity(
     if transform is not None and transform not in _TRANSFORMS:
         raise ValueError(f"transform must be one of {_TRANSFORMS}, not {transform!r}")
     if transform is None:
-        transform = found.similarity if params.get("normalize", True) else None
+        normalize = params.get("normalize")
+        transform = found.similarity
+        if normalize is not None and not found.name.startswith("jaro"):
+            transform = "complement" if normalize else None
     if transform is None:
         raise ValueError(f"{found.name} has no natural similarity; give a transform: {_TRANSFORMS}")
     if found.name == "dot" and transform == "inverse":

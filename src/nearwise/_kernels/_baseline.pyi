@@ -108,6 +108,20 @@ class CallableMeasure(Measure):
         function: Callable[[int, int], float],
     ) -> None: ...
 
+class Scorer:
+    def __init__(self, name: str, function: Callable[..., float], normalize: bool) -> None: ...
+
+class StringMeasure(Measure):
+    def __init__(
+        self,
+        formula: Formula,
+        queries: Rows,
+        data: Rows,
+        single: bool,
+        scorer: Scorer,
+        fill: Callable[[int, Array, int, _Progress], None],
+    ) -> None: ...
+
 class Results:
     k: int
     def forget(self, repeated: Array) -> None: ...
@@ -144,6 +158,9 @@ class Boxes(Filter):
     def __init__(self, tree: Tree) -> None: ...
 
 class BitPanels(Filter):
+    def __init__(self, rows: Rows, edges: Array | None, threads: int) -> None: ...
+
+class StringPanels(Filter):
     def __init__(self, rows: Rows, edges: Array | None, threads: int) -> None: ...
 
 class Postings:

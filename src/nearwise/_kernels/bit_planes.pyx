@@ -151,3 +151,27 @@ cdef inline words at_least(const words* planes, int used, Py_ssize_t least) noex
         optional = words(<int32_t>(least >> p & 1) - 1)
         reached = (reached & plane) | ((reached | plane) & optional)
     return reached
+
+
+cdef inline bint any_row(words rows) noexcept nogil:
+    return (rows != words(0)).mask() != 0
+
+
+cdef inline Py_ssize_t list_hits(
+    words hits, Py_ssize_t start, Py_ssize_t stop, int32_t* rows
+) noexcept nogil:
+    """List the set rows from `start` to `stop`, and return their number."""
+    cdef int32_t lanes[LANES32]
+    cdef uint64_t occupied = (hits != words(0)).mask()
+    cdef Py_ssize_t lane, count = 0
+    cdef uint32_t bits
+    hits.store(lanes)
+    while occupied:
+        lane = lowest_bit(occupied)
+        occupied &= occupied - 1
+        bits = <uint32_t>lanes[lane]
+        while bits:
+            rows[count] = lowest_bit(bits) * LANES32 + lane
+            count += start <= rows[count] < stop
+            bits &= bits - 1
+    return count

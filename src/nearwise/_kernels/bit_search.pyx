@@ -1,14 +1,21 @@
 # The filter for packed bits: panels of rows of about one size, in which a row must share a least
 # number of bits with the query. That is tested on the planes, without reading out any count.
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
-from nearwise._kernels.simd cimport LANES32, lowest_bit, words
+from nearwise._kernels.simd cimport words
 
 import numpy as np
 
 cdef enum:
     PACKED_PANELS = 16  # in one task
+
+
+cdef order_by_size(sizes, edges):
+    keys = [sizes.astype(np.min_scalar_type(sizes.max()))]  # short keys sort by radix
+    if edges is not None:
+        keys.append(np.repeat(np.arange(len(edges) - 1), np.diff(edges)))
+    return np.lexsort(keys)
 
 
 @cython.final
@@ -27,11 +34,7 @@ cdef class BitPanels(Filter):
             for j in range(rows.count):
                 counts[j] = <int32_t>bit_count(rows, j)
         sizes = np.asarray(counts)
-        keys = [sizes.astype(np.min_scalar_type(8 * rows.columns))]  # short keys sort by radix
-        if edges is not None:
-            keys.append(np.repeat(np.arange(len(edges) - 1), np.diff(edges)))
-        order = np.lexsort(keys)
-        self.positions = order
+        self.positions = order = order_by_size(sizes, edges)
         sizes = sizes[order]
         self.least = np.minimum.reduceat(sizes, np.arange(0, rows.count, BIT_ROWS))
         self.most = np.maximum.reduceat(sizes, np.arange(0, rows.count, BIT_ROWS))
@@ -124,24 +127,17 @@ cdef class BitSearcher(Searcher):
                 needed = <Py_ssize_t>least
                 used = count_shared(columns, self.lists.lists[slot], size, planes)
                 hits = at_least(planes, used, needed + (needed < least))
-            if (hits == words(0)).mask() != (1 << LANES32) - 1:
+            if any_row(hits):
                 self.take_hits(slot, hits, start, stop)
         self.pairs_done += self.collector.count * (stop - start)
 
     cdef void take_hits(
         self, Py_ssize_t slot, words hits, Py_ssize_t start, Py_ssize_t stop
     ) noexcept nogil:
-        cdef int32_t lanes[LANES32]
-        cdef Py_ssize_t lane, place, position
-        cdef uint32_t bits
-        hits.store(lanes)
-        for lane in range(LANES32):
-            bits = <uint32_t>lanes[lane]
-            while bits:
-                place = start - start % BIT_ROWS + lowest_bit(bits) * LANES32 + lane
-                bits &= bits - 1
-                if start <= place < stop:
-                    position = self.panels.positions[place]
-                    if self.admits(slot, position) and not self.loses_tie(slot, position):
-                        self.refine(slot, position)
+        cdef int32_t places[BIT_ROWS]
+        cdef Py_ssize_t first = start - start % BIT_ROWS, at, position
+        for at in range(list_hits(hits, start - first, stop - first, places)):
+            position = self.panels.positions[first + places[at]]
+            if self.admits(slot, position) and not self.loses_tie(slot, position):
+                self.refine(slot, position)
         self.tighten(slot)

@@ -2,7 +2,7 @@
 cimport cython
 from libc.stdint cimport int32_t, uint32_t
 
-from nearwise._kernels.simd cimport VECTOR_BYTES, prefetch, real, splat, words
+from nearwise._kernels.simd cimport VECTOR_BYTES, pinned, prefetch, real, splat, words
 
 
 @cython.final
@@ -141,8 +141,12 @@ cdef void fill_from_panel(BitTiles tiles, Py_ssize_t slot, Py_ssize_t j, real* o
         tiles.panels + j // BIT_ROWS * tiles.panel_words, tiles.queries.lists[slot], size, planes
     )
     for v in range(filled, 32):
-        planes[v] = words(0)
+        planes[v] = pinned(words(0))  # or this becomes a slow call of memset
     transpose_bits(planes)
     convert(<const int32_t*><void*>planes, BIT_ROWS, &values[0])
-    tiles.pairs.formula.coefficient.from_all_sizes(values, size, tiles.sizes + j, used)
-    convert(&values[0], used, out)
+    cdef bint in_place = sizeof(real) == 8 and used == BIT_ROWS
+    tiles.pairs.formula.coefficient.from_all_sizes(
+        values, size, tiles.sizes + j, used, <double*>out if in_place else &values[0]
+    )
+    if not in_place:
+        convert(&values[0], used, out)

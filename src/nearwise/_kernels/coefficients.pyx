@@ -48,9 +48,8 @@ cdef class Coefficient:
     ) noexcept nogil:
         cdef doubles zero = splat(<double>0), one = splat(<double>1), top, bottom
         if self.shape == FRACTION:
-            top = vmax(evaluate(self.top, both, only_x, only_y), zero)
-            bottom = evaluate(self.bottom, both, only_x, only_y)
-        elif self.shape == GEOMETRIC:
+            return fraction(self.top, self.bottom, both, only_x, only_y)
+        if self.shape == GEOMETRIC:
             bottom = vsqrt((both + only_x) * (both + only_y))
             top = bottom - both
         elif self.shape == SMALLER:
@@ -70,14 +69,21 @@ cdef class Coefficient:
         return self.distances(both, x - both, y - both)
 
     cdef void from_all_sizes(
-        self, double* values, double x, const double* y, Py_ssize_t count
+        self, const double* counts, double x, const double* y, Py_ssize_t count, double* out
     ) noexcept nogil:
         """Turn counts of shared columns into distances, in whole vectors."""
+        cdef LinearForm top = self.top, bottom = self.bottom  # which then stay in registers
+        cdef bint is_fraction = self.shape == FRACTION
+        cdef doubles both, size
         cdef Py_ssize_t v
         for v in range(ceil_div(count, LANES64)):
-            self.from_sizes(load(values + v * LANES64), splat(x), load(y + v * LANES64)).store(
-                values + v * LANES64
-            )
+            both = load(counts + v * LANES64)
+            size = load(y + v * LANES64)
+            if is_fraction:
+                both = fraction(top, bottom, both, splat(x) - both, size - both)
+            else:
+                both = self.from_sizes(both, splat(x), size)
+            both.store(out + v * LANES64)
 
     cdef Demand demand(self, double limit) noexcept nogil:
         """Solve top <= limit * bottom, with only_x = size of x - both, and likewise for y."""
@@ -123,3 +129,14 @@ cdef inline doubles evaluate(
     return (splat(form.only_x) * only_x + splat(form.only_y) * only_y) + fma(
         splat(form.both), both, splat(form.constant)
     )
+
+
+cdef inline doubles fraction(
+    LinearForm top, LinearForm bottom, doubles both, doubles only_x, doubles only_y
+) noexcept nogil:
+    """0/0 is 1 if the rows differ at all, and otherwise 0."""
+    cdef doubles zero = splat(<double>0), whole = evaluate(bottom, both, only_x, only_y)
+    cdef doubles value = vmax(evaluate(top, both, only_x, only_y), zero) / whole
+    if (whole <= zero).mask():
+        return select(zero < whole, value, where(zero < only_x + only_y, splat(<double>1)))
+    return value

@@ -19,19 +19,20 @@ cdef inline batch[real] quick_log2(batch[real] x) noexcept nogil:
     cdef batch[real] whole = splat(<real>(2.0 ** 23 if single else 2.0 ** 52))
     cdef batch[real] moved = add_as_integers(x, subtract_as_integers(one, least))
     cdef batch[real] exponent = shift_bits_down(moved, 23 if single else 52) | whole
-    exponent = exponent - (whole + splat(<real>(127 if single else 1023)))
     x = add_as_integers(and_not(moved, splat(<real>INFINITY)), least)
     s = (x - one) / (x + one)
     z = s * s
     if single:
         series = horner(splat(<real>0.43171958185991416), z, 0.5767151167610645)
         series = horner(horner(series, z, 0.9617988394126488), z, 2.8853900798025895)
-    else:
+    else:  # in two short chains
         series = horner(splat(<real>0.24291815437461847), z, 0.26144408195618823)
-        series = horner(horner(series, z, 0.3206163931685336), z, 0.4121984019791472)
-        series = horner(horner(series, z, 0.5770780172467521), z, 0.9617966939243336)
-        series = horner(series, z, 2.885390081777927)
-    return fma(s, series, exponent)
+        series = fma(
+            horner(series, z, 0.3206163931685336), z * z,
+            horner(splat(<real>0.4121984019791472), z, 0.5770780172467521),
+        )
+        series = fma(series, z * z, horner(splat(<real>0.9617966939243336), z, 2.885390081777927))
+    return fma(s, series, exponent - (whole + splat(<real>(127 if single else 1023))))
 
 
 cdef inline batch[real] quick_exp2(batch[real] x) noexcept nogil:

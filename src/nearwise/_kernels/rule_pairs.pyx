@@ -1,6 +1,6 @@
 # One pair's distance under a rule, with the bits that the tiles give it.
 cimport cython
-from libc.math cimport INFINITY, NAN, fabs, isnan, log, sqrt
+from libc.math cimport INFINITY, NAN, fabs, frexp, isnan, ldexp, log, sqrt
 
 from nearwise._kernels.simd cimport (
     LANES32, VECTOR_BYTES, batch, batch_bool, fma, load, real, reduce_max, splat, vabs, vmax, where
@@ -181,8 +181,9 @@ cdef double kl_term(double x, double y) noexcept nogil:
 
 cdef double divergence(Rule rule, const double* x, const double* y, Py_ssize_t d) noexcept nogil:
     """Term by term, none of them negative."""
-    cdef double total = 0
+    cdef double total = 0, size
     cdef Py_ssize_t f
+    cdef int exponent = 0
     for f in range(d):
         if x[f] == y[f]:
             continue
@@ -191,7 +192,8 @@ cdef double divergence(Rule rule, const double* x, const double* y, Py_ssize_t d
         elif rule.name == KL:
             total += kl_term(x[f], y[f])
         elif 0.5 * y[f] < x[f] < 2 * y[f]:
-            total += kl_term(y[f], x[f]) / y[f]
+            size = frexp(y[f], &exponent)
+            total += kl_term(size, ldexp(x[f], -exponent)) / size
         elif x[f] and y[f]:
             total += x[f] / y[f] - log_ratio(x[f], y[f]) - 1
         else:

@@ -121,9 +121,10 @@ cdef inline batch[real] two_fractions(
     const real* x, const real* weights, const real* y, batch[real]* sizes
 ) noexcept nogil:
     """Canberra's terms for two columns, over one denominator: dividing is most of its time."""
+    cdef Py_ssize_t width = PANEL_BYTES // sizeof(real)
     cdef batch[real] first = vabs(splat(x[0])) + sizes[0], second = vabs(splat(x[1])) + sizes[1]
     cdef batch[real] a = vabs(splat(x[0]) - load(y)) * splat(weights[0])
-    cdef batch[real] b = vabs(splat(x[1]) - load(y + PANEL_BYTES // sizeof(real))) * splat(weights[1])
+    cdef batch[real] b = vabs(splat(x[1]) - load(y + width)) * splat(weights[1])
     return (a * second + b * first) / (first * second)
 
 
@@ -142,7 +143,9 @@ cdef inline Py_ssize_t add_column_pairs(
             sizes[0] = vmax(vabs(load(y)), nonzero)
             sizes[1] = vmax(vabs(load(y + 2 * lanes)), nonzero)
             sums[SUMS * v] = sums[SUMS * v] + two_fractions(x0 + f, weights + f, y, sizes)
-            sums[SUMS * (2 + v)] = sums[SUMS * (2 + v)] + two_fractions(x1 + f, weights + f, y, sizes)
+            sums[SUMS * (2 + v)] = sums[SUMS * (2 + v)] + two_fractions(
+                x1 + f, weights + f, y, sizes
+            )
         f += 2
     return f
 

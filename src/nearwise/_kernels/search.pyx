@@ -279,21 +279,28 @@ cdef class TileSearcher(Searcher):
         self.tiles.load_queries(task.i0, task.i1, thin)
 
     cdef void scan(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        cdef Py_ssize_t slot, position
         if self.resume_slot == 0:
             self.pairs_done += self.collector.count * (stop - start)
             self.tiles.load_data(start, stop)
         if self.tiles.by_pairs:
-            for slot in range(self.collector.count):
-                for position in range(start, stop):
-                    if self.data.order != NULL and position + 4 < stop:
-                        self.data.fetch(position + 4)
-                    if self.admits(slot, position):
-                        self.refine(slot, position)
+            self.scan_pairs(start, stop)
         elif self.pairs.measure.precision.single:
             scan_tiles(self, start, stop - start, <float*>self.strip)
         else:
             scan_tiles(self, start, stop - start, <double*>self.strip)
+
+    cdef void scan_pairs(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef Py_ssize_t slot, position, first = self.resume_slot
+        self.resume_slot = 0
+        for slot in range(first, self.collector.count):
+            if slot > first + 2 and self.is_late():
+                self.resume_slot = slot
+                return
+            for position in range(start, stop):
+                if self.data.order != NULL and position + 4 < stop:
+                    self.data.fetch(position + 4)
+                if self.admits(slot, position):
+                    self.refine(slot, position)
 
 
 cdef void scan_tiles(

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
-from nearwise._metrics import binary, recipes, transforms
+from nearwise._metrics import binary, gower, recipes, transforms
 from nearwise._metrics.recipes import Recipe
 
 METRIC = "nonnegative identity symmetry triangle"
@@ -55,7 +56,21 @@ _distribution = partial(
 )
 _codes = partial(_row, "Codes", similarity="complement")
 _binary = partial(_row, "Binary", similarity="complement", data=BINARY, parameters="w")
+_string = partial(
+    _row,
+    "Strings",
+    recipe=recipes.strings,
+    parameters="normalize processor",
+    edge="`normalize=True` divides by the longer length.",
+    data="strings",
+)
 
+_JARO: dict[str, Any] = {
+    "parameters": "normalize processor",
+    "axioms": SEMIMETRIC,
+    "edge": "Two empty strings are at 0.",
+    "similarity": "complement",
+}
 _EMPTY = "Two empty rows are at 0."
 _SUM = "Negative input, and a row that sums to 0, are refused."
 _CONSTANT = "NaN for a constant row."
@@ -113,8 +128,8 @@ CATALOGUE = (
                   edge="`phi` must be convex. Both functions take one row."),
 
     _codes("hamming matching hamm ha h", "the share of positions that differ", recipes.hamming,
-           "w normalize universe", data="numbers codes bits sets",
-           edge="`normalize=False` counts them."),
+           "w normalize universe processor", data="numbers codes bits sets strings",
+           edge="`normalize=False` counts them. Strings must have one length."),
     _codes("mismatch", "that share, among positions not both 0",
            partial(recipes.by_rule, "mismatch"), "w", data="numbers codes", edge=_EMPTY),
     _codes("ruzicka", "1 − Σ w min(x, y) / Σ w max(x, y)",
@@ -141,6 +156,20 @@ CATALOGUE = (
     _row("Earth", "haversine", "the great-circle distance between (latitude, longitude) rows",
          recipes.haversine, "degrees unit",
          edge="Radians unless `degrees=True`. `unit` is \"km\", \"m\" or \"mi\"."),
+
+    _string("levenshtein", "the fewest insertions, deletions and substitutions"),
+    _string("osa", "the same with swaps of neighbours, but no letter edited twice",
+            axioms=SEMIMETRIC),
+    _string("damerau_levenshtein", "the same without that limit"),
+    _string("indel", "the fewest insertions and deletions",
+            edge="`normalize=True` divides by both lengths together."),
+    _string("jaro", "1 − Jaro's similarity", **_JARO),
+    _string("jaro_winkler", "the same, less a tenth for each of up to 4 equal first letters",
+            **_JARO | {"edge": "That applies only above a similarity of 0.7."}),
+
+    _row("Tables", "gower", "Σ w term / Σ w, over the columns that the pair can use", gower.recipe,
+         "kinds w min_overlap ranges", SEMIMETRIC, "NaN with under `min_overlap` usable columns.",
+         "complement", "tables missing"),
 )
 # fmt: on
 

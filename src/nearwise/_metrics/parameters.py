@@ -45,7 +45,7 @@ def _check(key: str, value: Any, width: int, columns: Columns) -> Any:
         return value
     if key in ("normalize", "degrees") and not isinstance(value, bool | np.bool_):
         raise TypeError(f"{key} must be True or False, not {value!r}")
-    if key in ("phi", "grad") and not callable(value):
+    if key in ("phi", "grad", "processor") and not callable(value):
         raise TypeError(f"{key} must be a function of one row, not {value!r}")
     if key == "scale":
         return _check_scale(value, width)

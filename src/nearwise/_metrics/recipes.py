@@ -196,7 +196,9 @@ def bregman(width: int, phi: Any = None, grad: Any = None) -> Recipe:
     )
 
 
-def hamming(width: int, w: Array | None = None, normalize: bool = True) -> Recipe:
+def hamming(
+    width: int, w: Array | None = None, normalize: bool = True, processor: Any = None
+) -> Recipe:
     total = total_weight(width, w) if normalize else 1
     counts = count_formula("fraction", (0, 1, 1, 0), (0, 0, 0, total)) if w is None else None
     return by_rule("hamming", width, w, total=total, counts=counts, shares=normalize)
@@ -218,6 +220,10 @@ def haversine(width: int, degrees: bool = False, unit: str | None = None) -> Rec
         needs_double=True,
         explain=partial(transforms.beyond_pole, turn),
     )
+
+
+def strings(width: int, normalize: bool = False, processor: Any = None) -> Recipe:
+    return Recipe(engine.Formula("absolute"))  # all that searches need to know: 0 is the least
 
 
 def custom(width: int) -> Recipe:

@@ -13,6 +13,8 @@ from nearwise._inputs.bits import Bits
 from nearwise._inputs.dense import Columns, column_names
 from nearwise._inputs.items import Sets
 from nearwise._inputs.sparse import Sparse
+from nearwise._inputs.strings import Strings, is_strings, read_strings
+from nearwise._inputs.tables import Table, read_table
 from nearwise._metrics import BY_NAME, CUSTOM, Metric, MetricOption, find_metric, transforms
 from nearwise._metrics.parameters import BY_COLUMN, is_named, settle
 from nearwise._metrics.recipes import Recipe
@@ -21,6 +23,8 @@ from nearwise._spaces.bits import BitSpace
 from nearwise._spaces.custom import CustomSpace, read_anything
 from nearwise._spaces.dense import DenseSpace, bands, check_values
 from nearwise._spaces.sparse import SetSpace, SparseSpace, suits_sparse
+from nearwise._spaces.strings import LetterSpace, StringSpace
+from nearwise._spaces.tables import TableSpace, settle_tables
 from nearwise._types import Array, Data
 
 __all__ = [
@@ -35,7 +39,10 @@ __all__ = [
 ]
 
 ABSENT = object()  # the queries of an index that is being built
-_KINDS = {space.kind: space for space in (DenseSpace, SparseSpace, SetSpace, BitSpace)}
+_KINDS = {
+    space.kind: space
+    for space in (DenseSpace, SparseSpace, SetSpace, BitSpace, StringSpace, LetterSpace, TableSpace)
+}
 
 
 class Inputs(NamedTuple):
@@ -43,6 +50,14 @@ class Inputs(NamedTuple):
     x: Rows  # the same object as `y` if there was only one input
     y: Rows
     narrow: bool  # all inputs were float32 or float16
+
+
+class _Like(NamedTuple):
+    """What the rows that others are compared with have."""
+
+    width: int
+    columns: Columns
+    strings: bool
 
 
 def open_inputs(
@@ -56,10 +71,10 @@ def open_inputs(
         sources, columns = {name: _read(metric, data, name, one_row=False)}, column_names(data)
     else:
         model, columns = _read(metric, y, names[1], one_row=False), column_names(y)
-        width = model.shape[1]
-        other = model if x is y else _read_like(metric, x, names, width, columns, one_row=search)
+        like = _Like(model.shape[1], columns, isinstance(model, Strings))
+        other = model if x is y else _read_like(metric, x, names, like, one_row=search)
         sources = {names[0]: other, names[1]: model}
-        if not search and params and reordering(x, columns, names):
+        if not search and params and not isinstance(model, Table) and reordering(x, columns, names):
             _refuse_positions(params)
     space = _choose(option, metric, params, sources, columns, search)
     (first, source), (last, model) = next(iter(sources.items())), next(reversed(sources.items()))
@@ -70,7 +85,8 @@ def open_inputs(
 
 def read_more(space: Space, data: Data, name: str, columns: Columns) -> Any:
     """A source with the columns of an index."""
-    return _read_like(space.metric, data, (name, "the index"), space.width, columns, one_row=True)
+    like = _Like(space.width, columns, isinstance(space, StringSpace | LetterSpace))
+    return _read_like(space.metric, data, (name, "the index"), like, one_row=True)
 
 
 def make_space(kind: str, option: MetricOption, params: dict[str, Any], width: int) -> Space:
@@ -84,16 +100,28 @@ def make_space(kind: str, option: MetricOption, params: dict[str, Any], width: i
 def _read(metric: Metric, data: Data, name: str, one_row: bool) -> Any:
     if metric is CUSTOM:
         return read_anything(data, name, one_row=one_row)
+    if "tables" in metric.data:
+        return read_table(data, name, one_row=one_row)
+    if "strings" in metric.data and ("numbers" not in metric.data or is_strings(data)):
+        return read_strings(data, name, one_row=one_row)
     return read(data, name, metric.data, one_row=one_row)
 
 
 def _read_like(
-    metric: Metric, data: Data, names: tuple[str, str], width: int, columns: Columns, one_row: bool
+    metric: Metric, data: Data, names: tuple[str, str], like: _Like, one_row: bool
 ) -> Any:
-    source, order = _read(metric, data, names[0], one_row), reordering(data, columns, names)
+    if like.strings:
+        return read_strings(data, names[0], one_row=one_row)
+    if "tables" in metric.data:  # whose space matches their columns
+        return read_table(data, names[0], one_row=one_row)
+    if metric is CUSTOM:
+        source = read_anything(data, names[0], one_row=one_row)
+    else:
+        source = read(data, names[0], metric.data, one_row=one_row)
+    order = reordering(data, like.columns, names)
     if order and metric is not CUSTOM:  # while an error can still name the user's column
         check_values(source, names[0], "missing" in metric.data)
-    return align(source, order, width, names)
+    return align(source, order, like.width, names)
 
 
 def _refuse_positions(params: Mapping[str, Any]) -> None:
@@ -118,6 +146,16 @@ def _choose(
         return CustomSpace(option, dict(given), width)
     teachers = list(sources.items())[-1 if search else 0 :]
     kinds = {type(source) for source in sources.values()}
+    if Table in kinds:
+        params = settle_tables(given, teachers)
+        return make_space("table", metric.name, params, len(params["ranges"]))
+    if Strings not in kinds and given.get("processor") is not None:
+        raise TypeError("processor is only for strings")
+    if Strings in kinds and metric.name == "hamming":
+        name, strings = teachers[-1]
+        width = max(
+            [1, *map(len, Strings(strings.texts[:1]).prepared(given.get("processor"), name))]
+        )
     if Sets in kinds:
         given = _for_sets(metric, given, [sets for _, sets in teachers])
     elif given.get("universe") is not None:
@@ -133,7 +171,9 @@ def _choose(
     params = settle(metric, given, width, columns, all_bands)
     recipe = _recipe(metric, params, width)
     kind: type[Space] = DenseSpace
-    if Sets in kinds:
+    if Strings in kinds:
+        kind = LetterSpace if metric.name == "hamming" else StringSpace
+    elif Sets in kinds:
         kind = SetSpace
     elif Bits in kinds:
         kind = BitSpace if recipe.counts else DenseSpace

@@ -1,0 +1,193 @@
+# The distance of two strings, from RapidFuzz's scorers through their C interface.
+cimport cython
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from libc.math cimport INFINITY, NAN
+from libc.stdint cimport int64_t, uint32_t
+
+
+cdef extern from "rapidfuzz.h" nogil:
+    enum RF_StringType:
+        RF_UINT32
+
+    ctypedef struct RF_String:
+        void (*release_context)(void*) noexcept nogil
+        RF_StringType kind
+        void* data
+        int64_t length
+        void* context
+
+    ctypedef struct RF_Kwargs:
+        void (*release_context)(void*) noexcept nogil
+        void* context
+
+    ctypedef struct RF_Error:
+        void (*release_context)(void*) noexcept nogil
+        void* context
+
+    ctypedef struct RF_ScorerFunc:
+        void (*release_context)(void*) noexcept nogil
+        void* context
+        bint share "call.f64"(
+            const RF_ScorerFunc*, const RF_String*, int64_t, double, double, double*, RF_Error*
+        ) noexcept nogil
+        bint count "call.sizet"(
+            const RF_ScorerFunc*, const RF_String*, int64_t, size_t, size_t, size_t*, RF_Error*
+        ) noexcept nogil
+
+    ctypedef struct RF_Scorer:
+        uint32_t version
+        bint kwargs_init(RF_Kwargs*, PyObject*)
+        bint scorer_func_init(
+            RF_ScorerFunc*, const RF_Kwargs*, int64_t, const RF_String*, RF_Error*
+        ) noexcept nogil
+
+    const uint32_t SCORER_STRUCT_VERSION
+
+
+cdef enum Edits:
+    SUBSTITUTING  # Levenshtein's
+    TRANSPOSING
+    INDEL
+    JARO
+    WINKLER
+
+EDITS = {
+    "levenshtein": SUBSTITUTING, "osa": TRANSPOSING, "damerau_levenshtein": TRANSPOSING,
+    "indel": INDEL, "jaro": JARO, "jaro_winkler": WINKLER,
+}
+
+cdef enum:
+    STRING_STEP_WORK = 1 << 20  # for one query against a block
+
+
+@cython.final
+cdef class Scorer:
+    """`function` is RapidFuzz's `distance` for the metric of this name."""
+    cdef const RF_Scorer* scorer
+    cdef RF_Kwargs options
+    cdef Edits edits
+    cdef bint normalize
+    cdef object function
+
+    def __init__(self, name, function, bint normalize):
+        self.function = function
+        self.edits = EDITS[name]
+        self.normalize = normalize
+        self.scorer = <const RF_Scorer*>PyCapsule_GetPointer(function._RF_Scorer, NULL)
+        if self.scorer.version != SCORER_STRUCT_VERSION:
+            raise ImportError("nearwise was built for another major version of RapidFuzz")
+        defaults = {}
+        if self.scorer.kwargs_init != NULL:
+            if not self.scorer.kwargs_init(&self.options, <PyObject*>defaults):
+                raise MemoryError
+
+    def __dealloc__(self):
+        if self.options.release_context != NULL:
+            self.options.release_context(self.options.context)
+
+    cdef inline double unit(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
+        """What the edits between strings of these lengths are divided by."""
+        if not self.normalize:
+            return 1
+        return max(1, a + b if self.edits == INDEL else max(a, b))
+
+
+@cython.final
+cdef class StringMeasure(Measure):
+    """Rows are (start, stop) in `entries.letters`, their code points as uint32.
+
+    `fill` has the arguments of `fill_matrix` after the measure, and takes over all but PAIRED.
+    """
+    cdef Scorer scorer
+
+    def __cinit__(self, formula, Rows queries, Rows data, single, scorer, fill):
+        self.scorer = scorer
+        self.fill = fill
+        self.columns = max(queries.row_entries, data.row_entries)
+
+    cdef Pairs pairs(self, Worker worker):
+        cdef StringPairs pairs = StringPairs.__new__(StringPairs)
+        pairs.serve(self, worker)
+        pairs.scorer = self.scorer
+        pairs.query_letters = letters_of(self.queries)
+        pairs.data_letters = letters_of(self.data)
+        pairs.query = -1
+        return pairs
+
+    cdef Py_ssize_t query_block_rows(self, Py_ssize_t threads) noexcept:
+        return 60
+
+    cdef Py_ssize_t data_block_rows(self, Py_ssize_t most) noexcept:
+        return max(1, min(most, STRING_STEP_WORK // self.columns))
+
+    cdef bint too_thin(self, Py_ssize_t queries, Py_ssize_t rows) noexcept nogil:
+        return True
+
+
+cdef const uint32_t* letters_of(Rows rows) except? NULL:
+    cdef const uint32_t[::1] letters = rows.entries.letters
+    return &letters[0]
+
+
+cdef inline RF_String string_at(
+    Rows rows, const uint32_t* letters, Py_ssize_t position
+) noexcept nogil:
+    cdef const int64_t* span = <const int64_t*>rows.address(position)
+    return RF_String(NULL, RF_UINT32, <void*>(letters + span[0]), span[1] - span[0], NULL)
+
+
+@cython.final
+@cython.internal
+cdef class StringPairs(Pairs):
+    cdef Scorer scorer
+    cdef const uint32_t* query_letters
+    cdef const uint32_t* data_letters
+    cdef Py_ssize_t query, query_length  # that `prepared` is for; -1 for none
+    cdef RF_ScorerFunc prepared
+
+    def __dealloc__(self):
+        self.forget_query()
+
+    cdef inline void forget_query(self) noexcept nogil:
+        if self.query >= 0 and self.prepared.release_context != NULL:
+            self.prepared.release_context(self.prepared.context)
+        self.query = -1
+
+    cdef double distance(self, Py_ssize_t query, Py_ssize_t position) noexcept nogil:
+        return self.distance_within(query, position, INFINITY)
+
+    cdef double distance_within(
+        self, Py_ssize_t query, Py_ssize_t position, double limit
+    ) noexcept nogil:
+        """Or some value above `limit`, if the distance is."""
+        cdef RF_String text
+        cdef RF_Error error
+        cdef double share, unit
+        cdef size_t edits, most
+        if query != self.query:
+            self.forget_query()
+            text = string_at(self.measure.queries, self.query_letters, query)
+            if not self.scorer.scorer.scorer_func_init(
+                &self.prepared, &self.scorer.options, 1, &text, &error
+            ):
+                return self.fail(&error)
+            self.query = query
+            self.query_length = text.length
+        text = string_at(self.measure.data, self.data_letters, position)
+        if self.scorer.edits == JARO or self.scorer.edits == WINKLER:
+            if not self.prepared.share(&self.prepared, &text, 1, 1, 1, &share, &error):
+                return self.fail(&error)
+            return share
+        unit = self.scorer.unit(self.query_length, text.length)
+        most = <size_t>min(limit * unit + 1e-6, <double>(self.query_length + text.length))
+        if not self.prepared.count(&self.prepared, &text, 1, most, most, &edits, &error):
+            return self.fail(&error)
+        return edits / unit
+
+    cdef double fail(self, RF_Error* error) noexcept nogil:
+        """These scorers fail only to allocate."""
+        if error.release_context != NULL:
+            error.release_context(error.context)
+        self.fault[0] = OUT_OF_MEMORY
+        return NAN

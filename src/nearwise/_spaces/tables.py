@@ -1,0 +1,81 @@
+"""Tables of mixed columns, as rows of numbers with NaN for what is missing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nearwise._inputs.tables import NOTHING, Column, Table
+from nearwise._metrics import gower
+from nearwise._spaces.base import Rows
+from nearwise._spaces.dense import DenseSpace
+from nearwise._types import Array
+
+
+def settle_tables(given: Mapping[str, Any], teachers: list[tuple[str, Table]]) -> dict[str, Any]:
+    """The last table gives the columns their order, and the last with names, their names."""
+    model = next((table for _, table in reversed(teachers) if table.named), teachers[-1][1])
+    names = list(given.get("ranges") or model.columns)
+    tables = [(name, _matched(table, name, names, model.named)) for name, table in teachers]
+    return gower.settle(
+        given,
+        {key: [(_place(name, key), columns[key]) for name, columns in tables] for key in names},
+    )
+
+
+def _place(name: str, column: Any) -> str:
+    return f"{name} column {column!r}"
+
+
+def _matched(table: Table, name: str, names: list[Any], by_name: bool) -> dict[Any, Column]:
+    if table.named and by_name:
+        absent = [key for key in names if key not in table.columns]
+        extra = [key for key in table.columns if key not in names]
+        if absent or extra:
+            fault = f"lacks the columns {absent}" if absent else f"alone has the columns {extra}"
+            raise ValueError(f"{name} {fault}; give both tables the same ones")
+        return table.columns
+    if len(table.columns) != len(names):
+        raise ValueError(
+            f"{name} has {len(table.columns)} columns but the other table has {len(names)}; "
+            "they must have the same number"
+        )
+    return dict(zip(names, table.columns.values(), strict=True))
+
+
+class TableSpace(DenseSpace):
+    kind = "table"
+
+    def adopt(self, source: Any, name: str, remember: bool) -> Rows:
+        ranges, kinds = self.params["ranges"], self.params["kinds"]
+        names = list(ranges)
+        by_name = names != list(range(len(names))) or {*names} == {*source.columns}
+        columns = _matched(source, name, names, by_name)
+        rows = np.full((len(names), len(source)), np.nan)
+        for values, (key, facts) in zip(rows, ranges.items(), strict=True):
+            column, kind = columns[key], kinds[key]
+            if facts["holds"] == NOTHING and facts["inferred"] and "levels" not in facts:
+                self._refuse_late_values(column, _place(name, key), remember)
+                continue
+            placed = _place(name, key), column
+            gower.check_column(kind, facts, placed, source.typed)
+            if kind == "nominal":
+                values[column.known] = self._codes(key, column, remember)
+            else:
+                values[column.known] = gower.numbers(kind, facts, placed)
+        return np.ascontiguousarray(rows.T)
+
+    def _refuse_late_values(self, column: Column, place: str, remember: bool) -> None:
+        if remember and column.holds != NOTHING:
+            raise ValueError(
+                f"{place} had no values to learn its kind and range from; build the index anew"
+            )
+
+    def _codes(self, key: Any, column: Column, remember: bool) -> Array:
+        known = self.vocabulary
+        distinct, which = gower.labels(column)
+        if remember:
+            codes = [known.setdefault((key, label), len(known)) for label in distinct]
+        else:
+            codes = [known.get((key, label), -1) for label in distinct]
+        return np.array(codes, float)[which]
