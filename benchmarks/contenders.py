@@ -224,6 +224,40 @@ def balltree(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
     return lambda: model.fit(y).kneighbors(x, job.k)
 
 
+def gower(job: Job, x: Any, y: Any, radius: float) -> Call:
+    from gower import gower_matrix
+
+    return partial(gower_matrix, x)
+
+
+def sklearn_numeric(job: Job, x: Any, y: Any, radius: float) -> Call:
+    """Cityblock distance on as many columns of random numbers."""
+    from sklearn.neighbors import NearestNeighbors
+
+    model = NearestNeighbors(algorithm="brute", metric="cityblock", n_jobs=-1)
+    rows = np.random.default_rng(0).random(y.shape)
+    return lambda: model.fit(rows).kneighbors(None, job.k)
+
+
+def string_scorer(metric: str) -> Any:
+    from rapidfuzz.distance import JaroWinkler, Levenshtein
+
+    return {"levenshtein": Levenshtein, "jaro_winkler": JaroWinkler}[metric].distance
+
+
+def rapidfuzz(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
+    """Its matrices keep their default 32-bit type."""
+    from rapidfuzz import process
+
+    queries, data, scorer = x.tolist(), y.tolist(), string_scorer(job.metric)
+    matcher = partial(process.Matcher, data, scorer=scorer)
+    return {
+        "cdist": partial(process.cdist, queries, data, scorer=scorer, workers=-1),
+        "knn": lambda: matcher().topk(queries, k=job.k, workers=-1),
+        "within": lambda: matcher().within(queries, score_cutoff=radius, workers=-1),
+    }[job.call]
+
+
 def numpy(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
     halves = np.einsum("ij,ij->i", y, y) / 2
     return lambda: [np.argpartition(halves - y @ row, job.k)[: job.k] for row in x]
@@ -262,7 +296,7 @@ def write(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
     return lambda: list(
         pool.map(
             lambda part: part.fill(1),
-            np.array_split(np.empty(size, "f" if x.dtype == "f" else "d"), CORES),
+            np.array_split(np.empty(size, "f" if getattr(x, "dtype", "") == "f" else "d"), CORES),
         )
     )
 
@@ -271,9 +305,21 @@ CONTENDERS: dict[str, Callable[..., Call]] = {
     contender.__name__: contender
     for contender in (
         *(nearwise, tiles, scipy, sklearn, torch, faiss, numkong, numpy),
-        *(ckdtree, pykdtree, quitefastmst, product, write, bits, fastjsd, balltree),
+        *(
+            ckdtree,
+            pykdtree,
+            quitefastmst,
+            product,
+            write,
+            bits,
+            fastjsd,
+            balltree,
+            gower,
+            rapidfuzz,
+        ),
     )
 }
+CONTENDERS["sklearn-numeric"] = sklearn_numeric
 CONTENDERS["faiss-bits"] = faiss_bits
 CONTENDERS["faiss-loop"] = partial(faiss, blas=False)
 CONTENDERS |= {

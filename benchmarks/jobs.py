@@ -75,6 +75,7 @@ def _bits(metric: str, name: str, load: Callable[[], inputs.Pair]) -> Job:
     )
 
 
+NAMES = partial(inputs.names, 4000, 200_000)
 WEIGHTS = uniform(1, 1, 100)[0][0]
 BINARY = ("dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
 WEIGHTED = (
@@ -217,5 +218,43 @@ JOBS = (
         None,
         "haversine",
         5,
+    ),
+    Job(
+        "gower cdist wages 3000x3000x11",
+        "cdist",
+        partial(inputs.wages, 3000),
+        50,
+        ("gower",),
+        "write",
+        "gower",
+    ),
+    Job(
+        "gower knn k=10 wages 60000x11",
+        "knn",
+        partial(inputs.wages, 60_000),
+        1,
+        ("sklearn-numeric",),
+        None,
+        "gower",
+    ),
+    *(
+        Job(
+            f"strings {call} {metric} {name}",
+            call,
+            load,
+            target,
+            ("rapidfuzz",),
+            None,
+            metric,
+            3,
+            2,
+        )
+        for call, metric, name, load, target in (
+            ("knn", "levenshtein", "k=3 towns 4000x200000", NAMES, 3),
+            ("within", "levenshtein", "radius 2 towns 4000x200000", NAMES, 3),
+            ("knn", "jaro_winkler", "k=3 towns 4000x200000", NAMES, 2),
+            ("cdist", "levenshtein", "towns 4000x4000", partial(inputs.names, 4000, 4000), 0.9),
+            ("cdist", "jaro_winkler", "towns 4000x4000", partial(inputs.names, 4000, 4000), 0.9),
+        )
     ),
 )

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from benchmarks.contenders import CONTENDERS, selection
+from benchmarks.contenders import CONTENDERS, selection, string_scorer
 from benchmarks.jobs import JOBS, Job
 
 # Where a whole job would take them more seconds than this, these are timed on a few queries.
@@ -67,6 +67,10 @@ def true_distances(job: Job, x: Any, y: Any, rows: np.ndarray) -> np.ndarray:
             np.bitwise_count(op(x[rows, None], y)).sum(2) for op in (np.bitwise_and, np.bitwise_or)
         )
         truth = (either - both) / (either if job.metric == "jaccard" else 8 * y.shape[1])
+    elif job.metric == "gower":
+        truth = gower_distances(y, rows)
+    elif job.name.startswith("strings"):
+        truth = np.array([[string_scorer(job.metric)(a, b) for b in y] for a in x[rows]], float)
     elif job.metric == "haversine":
         from sklearn.metrics.pairwise import haversine_distances
 
@@ -77,7 +81,7 @@ def true_distances(job: Job, x: Any, y: Any, rows: np.ndarray) -> np.ndarray:
         truth = cdist(x[rows], y, job.metric, **job.params)
     else:
         truth = 1 - (x[rows].astype(float) @ y.astype(float).T).toarray()
-    if x is y:
+    if x is y and job.call != "cdist":
         truth[np.arange(len(rows)), rows] = np.inf
     options = selection(job.ours, x.shape[0], y.shape[0])
     if "allow" in options:
@@ -87,12 +91,24 @@ def true_distances(job: Job, x: Any, y: Any, rows: np.ndarray) -> np.ndarray:
     return truth
 
 
+def gower_distances(table: Any, rows: np.ndarray) -> np.ndarray:
+    terms = []
+    for _, column in table.items():
+        values, known = column.to_numpy(), column.notna().to_numpy()
+        if values.dtype == object:
+            term = values[rows, None] != values
+        else:
+            term = abs(values[rows, None] - values) / (column.max() - column.min())
+        terms.append(np.where(known[rows, None] & known, term, np.nan))
+    return np.nanmean(terms, axis=0)
+
+
 def check(job: Job, x: Any, y: Any, radius: float, result: Any) -> None:
     from scipy.spatial.distance import pdist
 
     rows = np.linspace(0, x.shape[0] - 1, CHECKED_QUERIES).astype(int)
     truth = true_distances(job, x, y, rows)
-    close = {"rtol": 1e-5 if x.dtype == "f4" else 1e-12, "atol": 0.0}
+    close = {"rtol": 1e-5 if getattr(x, "dtype", "") == "f4" else 1e-12, "atol": 0.0}
     if job.metric in ("cosine", "correlation"):
         close["atol"] = 2e-6 if x.dtype == "f4" else 1e-14
     if job.call == "cdist":

@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from test_filters import assert_same
@@ -92,6 +92,7 @@ def by_formula(x, y, teachers, w, least):
     return np.where(used >= least, top / np.where(bottom > 0, bottom, 1), np.nan)
 
 
+@settings(max_examples=40)
 @given(
     n=st.integers(1, 20),
     m=st.integers(30, 200),

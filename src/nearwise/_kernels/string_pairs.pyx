@@ -92,6 +92,11 @@ cdef class Scorer:
             return 1
         return max(1, a + b if self.edits == INDEL else max(a, b))
 
+    cdef inline Py_ssize_t most_edits(
+        self, double limit, Py_ssize_t a, Py_ssize_t b
+    ) noexcept nogil:
+        return <Py_ssize_t>min(limit * self.unit(a, b) + 1e-6, <double>(a + b))
+
 
 @cython.final
 cdef class StringMeasure(Measure):
@@ -163,7 +168,7 @@ cdef class StringPairs(Pairs):
         """Or some value above `limit`, if the distance is."""
         cdef RF_String text
         cdef RF_Error error
-        cdef double share, unit
+        cdef double share
         cdef size_t edits, most
         if query != self.query:
             self.forget_query()
@@ -179,11 +184,10 @@ cdef class StringPairs(Pairs):
             if not self.prepared.share(&self.prepared, &text, 1, 1, 1, &share, &error):
                 return self.fail(&error)
             return share
-        unit = self.scorer.unit(self.query_length, text.length)
-        most = <size_t>min(limit * unit + 1e-6, <double>(self.query_length + text.length))
+        most = self.scorer.most_edits(limit, self.query_length, text.length)
         if not self.prepared.count(&self.prepared, &text, 1, most, most, &edits, &error):
             return self.fail(&error)
-        return edits / unit
+        return edits / self.scorer.unit(self.query_length, text.length)
 
     cdef double fail(self, RF_Error* error) noexcept nogil:
         """These scorers fail only to allocate."""

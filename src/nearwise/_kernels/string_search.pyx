@@ -2,7 +2,7 @@
 #
 # Queries of one length go together, outwards from the panels of that length.
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint32_t
 from libcpp.algorithm cimport lower_bound, sort
 from libcpp.utility cimport pair
 
@@ -12,14 +12,16 @@ ctypedef pair[Py_ssize_t, Py_ssize_t] Sized  # a query's length and slot
 
 cdef enum:
     LONGEST_QUERY = 2 * LONGEST_PACKED
+    WINKLER_LETTERS = 4
 
 cdef double JARO_SLACK = 1e-9
-cdef double WINKLER_BONUS = 0.4  # of the distance, at most: 0.1 for each of four letters
+cdef double WINKLER_BONUS = 0.4  # of the distance, for that many equal first letters
 
 
 cdef struct Meeting:
     # A query of `length` letters, and the rows of one panel from place `start` to `stop`.
     Py_ssize_t slot, length, panel, start, stop, shortest, longest
+    double bonus  # the share of a Jaro distance that equal first letters may take off
 
 
 @cython.final
@@ -90,7 +92,7 @@ cdef class StringSearcher(Searcher):
         cdef Meeting meeting
         meeting.length = self.by_length[self.first].first
         while self.turn <= 2 * max(self.home - lowest, highest - self.home):
-            meeting.panel = self.home + (self.turn // 2 if self.turn % 2 == 0 else ~(self.turn // 2))
+            meeting.panel = self.home + (~(self.turn // 2) if self.turn % 2 else self.turn // 2)
             if lowest <= meeting.panel <= highest:
                 meeting.start = max(meeting.panel * STRING_ROWS, self.task.j0)
                 meeting.stop = min((meeting.panel + 1) * STRING_ROWS, self.task.j1)
@@ -117,12 +119,13 @@ cdef class StringSearcher(Searcher):
             return (max(a, b) - matches) / self.scorer.unit(a, b)
         if matches == 0:
             return 1 if a + b else 0
-        cdef double jaro = (2 - <double>matches / a - <double>matches / b) / 3 - JARO_SLACK
-        return jaro if self.scorer.edits == JARO else jaro * (1 - WINKLER_BONUS)
+        cdef double jaro = (2 - <double>matches / a - <double>matches / b) / 3
+        return jaro * (1 - meeting.bonus) - JARO_SLACK
 
     cdef inline void meet(self, Meeting* meeting) noexcept nogil:
         cdef Py_ssize_t most = min(meeting.length, meeting.longest), half
         cdef double limit = self.limit(meeting.slot)
+        meeting.bonus = WINKLER_BONUS * (self.scorer.edits == WINKLER)
         if self.least_distance(meeting, most) > limit:
             return
         if meeting.longest > LONGEST_PACKED or meeting.length > LONGEST_QUERY or most == 0:
@@ -137,17 +140,18 @@ cdef class StringSearcher(Searcher):
         self.needs[meeting.slot] = need
         self.match_letters(meeting, limit)
         for half in range(PANEL_HALVES):
-            self.take_best_first(meeting, half, need, most)
+            self.take_half(meeting, half, need, most)
+
+    cdef inline const words* matches_of(self, Meeting* meeting, uint32_t letter) noexcept nogil:
+        cdef Py_ssize_t width = self.panels.widths[meeting.panel] * PANEL_HALVES
+        return self.panels.panel(meeting.panel) + self.panels.classes[letter % LETTER_CODES] * width
 
     cdef inline void match_letters(self, Meeting* meeting, double limit) noexcept nogil:
         """Letter i may match only places i + low to i + high of a row that is within the limit."""
         cdef Py_ssize_t a = meeting.length, b = meeting.longest, i, low, high, first, stop
-        cdef Py_ssize_t edits = <Py_ssize_t>min(limit * self.scorer.unit(a, b) + 1e-6, <double>a + b)
+        cdef Py_ssize_t edits = self.scorer.most_edits(limit, a, b)
         cdef bint in_order = self.scorer.edits != JARO and self.scorer.edits != WINKLER
         cdef const uint32_t* letters = <const uint32_t*>self.query(meeting.slot).data
-        cdef const words* panel = self.panels.panel(meeting.panel)
-        cdef Py_ssize_t width = self.panels.widths[meeting.panel]
-        cdef const uint8_t* classes = &self.panels.classes[0]
         cdef words* unused = self.unused
         cdef words* matched = self.matched
         cdef const words* matches
@@ -159,7 +163,7 @@ cdef class StringSearcher(Searcher):
         for i in range(PANEL_HALVES * b):
             unused[i] = pinned(words(-1))
         for i in range(a):
-            matches = panel + classes[letters[i] % LETTER_CODES] * width * PANEL_HALVES
+            matches = self.matches_of(meeting, letters[i])
             first = max(0, i + low)
             stop = min(b, i + high + 1)
             if in_order:
@@ -167,24 +171,43 @@ cdef class StringSearcher(Searcher):
             else:
                 find_anywhere(matches, first, stop, matched + PANEL_HALVES * i)
 
-    cdef inline void take_best_first(
+    cdef inline void take_half(
         self, Meeting* meeting, Py_ssize_t half, Py_ssize_t need, Py_ssize_t most
     ) noexcept nogil:
         cdef words planes[32]
         cdef int used = count_shared(
             <const int32_t*>(self.matched + half), self.letter_list, meeting.length, planes
         )
+        cdef words rest = at_least(planes, used, need), longer
+        cdef const uint32_t* letters = <const uint32_t*>self.query(meeting.slot).data
+        cdef const words* matches
+        cdef Py_ssize_t prefix = 0
+        while any_row(rest):  # in groups by the length of their common prefix, where that counts
+            longer = words(0)
+            if self.scorer.edits == WINKLER:
+                meeting.bonus = WINKLER_BONUS * prefix / WINKLER_LETTERS
+                if prefix < min(most, <Py_ssize_t>WINKLER_LETTERS):
+                    matches = self.matches_of(meeting, letters[prefix])
+                    longer = rest & matches[PANEL_HALVES * prefix + half]
+            self.take_best_first(meeting, half, and_not(rest, longer), planes, used, need, most)
+            rest = longer
+            prefix += 1
+
+    cdef inline void take_best_first(
+        self, Meeting* meeting, Py_ssize_t half, words rows, const words* planes, int used,
+        Py_ssize_t need, Py_ssize_t most
+    ) noexcept nogil:
         cdef Py_ssize_t level = need
         cdef words taken = words(0), reached
         cdef double least
-        while level <= most and any_row(at_least(planes, used, level)):
+        while level <= most and any_row(rows & at_least(planes, used, level)):
             level += 1
         while level > need:
             level -= 1
             least = self.least_distance(meeting, level)
             if least > self.limit(meeting.slot):
                 return
-            reached = at_least(planes, used, level)
+            reached = rows & at_least(planes, used, level)
             self.take_hits(meeting, half, and_not(reached, taken), least)
             taken = reached
 
