@@ -5,38 +5,54 @@ from pathlib import Path
 import pytest
 
 import nearwise as nw
-from nearwise._metrics import CATALOGUE
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md"])
-def test_pages(page):
-    text = (ROOT / page).read_text(encoding="utf-8").replace("```", "")
-    test = doctest.DocTestParser().get_doctest(text, {}, page, page, 0)
+def run_examples(text, name):
+    test = doctest.DocTestParser().get_doctest(text.replace("```", ""), {}, name, name, 0)
     failed, attempted = doctest.DocTestRunner().run(test)
     assert attempted and not failed
 
 
 @pytest.mark.parametrize(
-    "name", ["cdist", "pdist", "paired", "similarity", "knn", "within", "Index"]
+    "page", [page for page in PAGES if ">>>" in page.read_text("utf-8")], ids=lambda page: page.name
+)
+def test_pages(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples(page.read_text("utf-8"), page.name)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in nw.__all__ if ">>>" in (getattr(nw, name).__doc__ or "")]
 )
 def test_docstrings(name):
-    test = doctest.DocTestParser().get_doctest(getattr(nw, name).__doc__, {}, name, name, 0)
-    failed, attempted = doctest.DocTestRunner().run(test)
-    assert attempted and not failed
+    run_examples(getattr(nw, name).__doc__, name)
 
 
-def test_every_metric_and_alias_is_documented():
-    rows = (ROOT / "docs/usage.md").read_text(encoding="utf-8").splitlines()
-    for metric in CATALOGUE:
-        assert any(
-            row.startswith(f"| `{metric.name}` | {', '.join(metric.aliases)}") for row in rows
-        )
+def metric_table():
+    lines = ["| Metric | Aliases | Distance | Parameters | Data | Edge rule |", "|---" * 6 + "|"]
+    for metric in nw.metrics().values():
+        lists = (", ".join(words) for words in (metric.aliases, metric.parameters, metric.data))
+        cells = f"`{metric.name}`", next(lists), metric.formula, *lists, metric.edge
+        lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
+    return "\n".join(lines) + "\n"
+
+
+def test_the_table_of_metrics_is_the_catalogue():
+    table = metric_table()
+    assert table in (ROOT / "docs/metrics.md").read_text("utf-8"), f"It should be:\n{table}"
 
 
 @pytest.mark.parametrize(
-    ("example", "expected"), [("digits", "same distances: True"), ("near_duplicates", "versions")]
+    ("example", "expected"),
+    [
+        ("digits", "same distances: True"),
+        ("near_duplicates", "versions"),
+        ("penguins", "same species for 98%"),
+        ("match_names", "right town, within the country"),
+    ],
 )
 def test_examples(example, expected, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{example}.py"))
