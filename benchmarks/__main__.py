@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.jobs import JOBS, Job
+from benchmarks.report import show
 
 CONTENTION = 1.5  # peers this close to the fastest are timed again
 
@@ -31,13 +32,6 @@ def measure(job: Job, contender: str) -> float | None:
         return None
     extra = results[0]["extra_info"]
     return min(results[0]["stats"]["min"], extra["first"]) * extra["scale"]
-
-
-def show(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    unit, name = (1, "s") if seconds >= 1 else (1e-3, "ms") if seconds >= 1e-3 else (1e-6, "µs")
-    return f"{seconds / unit:.3g} {name}"
 
 
 def row(job: Job, turns: int) -> str:

@@ -26,11 +26,13 @@ def nearwise(job: Job, x: np.ndarray, y: np.ndarray, radius: float, **options: A
         return lambda: [index.knn(row, job.k) for row in x]
     if x is y:
         y = None
+    options |= {"metric": job.metric, **job.params}
     return {
-        "cdist": partial(nw.cdist, x, y, job.metric, **job.params),
-        "pdist": partial(nw.pdist, x, job.metric),
-        "knn": partial(nw.knn, x, y, job.k, job.metric, **options),
-        "within": partial(nw.within, x, y, radius=radius, metric=job.metric),
+        "cdist": partial(nw.cdist, x, y, **options),
+        "pdist": partial(nw.pdist, x, **options),
+        "paired": partial(nw.paired, x, y, **options),
+        "knn": partial(nw.knn, x, y, job.k, **options),
+        "within": partial(nw.within, x, y, radius=radius, **options),
     }[job.call]
 
 
@@ -65,14 +67,13 @@ def scipy(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
 
     if not isinstance(y, np.ndarray):  # the product alone, with nothing ranked
         return partial(_sparse_product, x, y.T.tocsr())
-    if job.call == "pdist":
-        return partial(pdist, x)
-    if job.call == "cdist":
-        return partial(cdist, x, y, job.metric, **job.params)
-    y = y.astype(np.float64)
+    if job.call in ("pdist", "paired"):
+        return partial(pdist, x, job.metric, **job.params) if job.call == "pdist" else None
+    y = y if job.call == "cdist" or y.dtype == bool else y.astype(np.float64)
+    matrix = partial(cdist, x, y, job.metric, **job.params)
     if job.call == "within":
-        return lambda: np.nonzero(cdist(x, y, job.metric) <= radius)
-    return lambda: np.argpartition(cdist(x, y, job.metric), job.k)[:, : job.k]
+        return lambda: np.nonzero(matrix() <= radius)
+    return matrix if job.call == "cdist" else lambda: np.argpartition(matrix(), job.k)[:, : job.k]
 
 
 def _sparse_product(x: Any, transposed: Any) -> int:
@@ -81,34 +82,50 @@ def _sparse_product(x: Any, transposed: Any) -> int:
 
 def sparse_top(module: str, job: Job, x: Any, y: Any, radius: float) -> Call:
     """Rows are unit length already. A threshold join needs a cap, so it gets a generous one."""
+    if job.metric != "cosine" or job.call not in ("knn", "within"):
+        return None
     top = partial(import_module(module).sp_matmul_topn, sort=True, n_threads=CORES)
     if job.call == "within":
-        return lambda: top(x, y.T.tocsr(), 100, threshold=1 - radius)
+        return lambda: top(x, y.T.tocsr(), max(100, 2 * job.k), threshold=1 - radius)
     return lambda: top(x, y.T.tocsr(), job.k + (x is y))
 
 
 def sklearn(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
-    from sklearn.metrics import pairwise_distances
+    from sklearn.metrics.pairwise import paired_distances, pairwise_distances
     from sklearn.neighbors import NearestNeighbors
 
-    jobs = None if job.metric in ("euclidean", "cosine") else -1  # BLAS has its own threads
-    if job.call == "cdist":
-        if job.metric == "jensenshannon":  # which it reaches only as a callable
-            return None
-        params = job.params
-        if job.metric == "mahalanobis":
-            params = {"VI": np.linalg.inv(np.cov(np.vstack([x, y]).T))}
-        return partial(pairwise_distances, x, y, job.metric, n_jobs=jobs, **params)
-    metric = "euclidean" if job.metric == "cosine" else job.metric  # faster, on unit rows
-    model = NearestNeighbors(algorithm="brute", metric=metric, n_jobs=-1)
+    if job.metric == "jensenshannon":  # which it reaches only as a callable
+        return None
+    if job.call == "paired":
+        return partial(paired_distances, x, y, metric=job.metric)
+    params = dict(job.params)
+    if job.metric in ("seuclidean", "mahalanobis"):
+        spread = np.cov(np.vstack([x, y]).T)
+        params = (
+            {"V": spread.diagonal()}
+            if job.metric == "seuclidean"
+            else {"VI": np.linalg.inv(spread)}
+        )
+    if job.call in ("cdist", "pdist"):
+        jobs = None if job.metric in ("euclidean", "cosine") else -1  # BLAS has its own threads
+        other = y if job.call == "cdist" else None
+        return partial(pairwise_distances, x, other, job.metric, n_jobs=jobs, **params)
+    on_unit_rows = job.metric == "cosine" and isinstance(y, np.ndarray)  # which is faster
+    model = NearestNeighbors(
+        algorithm="brute",
+        metric="euclidean" if on_unit_rows else job.metric,
+        p=params.pop("p", 2),
+        metric_params=params or None,
+        n_jobs=-1,
+    )
+    unit = _unit if on_unit_rows else lambda rows: rows
     if job.call == "within":
-        return lambda: model.fit(y).radius_neighbors(x, radius)
-    return lambda: model.fit(_unit(job, y)).kneighbors(_unit(job, x), job.k)
+        radius = (2 * radius) ** 0.5 if on_unit_rows else radius
+        return lambda: model.fit(unit(y)).radius_neighbors(unit(x), radius)
+    return lambda: model.fit(unit(y)).kneighbors(unit(x), job.k)
 
 
-def _unit(job: Job, rows: np.ndarray) -> np.ndarray:
-    if job.metric != "cosine":
-        return rows
+def _unit(rows: np.ndarray) -> np.ndarray:
     return rows / np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
 
 
@@ -116,14 +133,17 @@ def torch(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
     import torch
 
     a, b, unit = torch.from_numpy(x), torch.from_numpy(y), torch.nn.functional.normalize
-    if job.call == "pdist":
-        return partial(torch.pdist, a)
-    if job.metric == "cosine":
+    if job.metric == "cosine" and job.call == "cdist":
         return lambda: torch.mm(unit(a), unit(b).T).neg_().add_(1)
     power = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}.get(
         job.metric, job.params.get("p")
     )
-    return power and partial(torch.cdist, a, b, power)
+    ways = {
+        "cdist": partial(torch.cdist, a, b, power),
+        "pdist": partial(torch.pdist, a, power),
+        "paired": partial(torch.pairwise_distance, a, b, power),
+    }
+    return power and ways.get(job.call)
 
 
 def faiss(job: Job, x: np.ndarray, y: np.ndarray, radius: float, blas: bool = True) -> Call:
@@ -135,6 +155,7 @@ def faiss(job: Job, x: np.ndarray, y: np.ndarray, radius: float, blas: bool = Tr
     faiss.cvar.distance_compute_blas_threshold = 0 if blas and job.call != "single" else 2**31 - 1
     metric = {
         "euclidean": faiss.METRIC_L2,
+        "sqeuclidean": faiss.METRIC_L2,
         "cosine": faiss.METRIC_INNER_PRODUCT,
         "cityblock": faiss.METRIC_L1,
         "chebyshev": faiss.METRIC_Linf,
@@ -156,6 +177,7 @@ def faiss(job: Job, x: np.ndarray, y: np.ndarray, radius: float, blas: bool = Tr
         flat.add(ready(y))
         return flat
 
+    bounds = {"euclidean": radius**2, "sqeuclidean": radius, "cosine": 1 - radius}
     if job.call == "single":
         built = index()
         return lambda: [built.search(row[None], job.k) for row in x]
@@ -163,9 +185,9 @@ def faiss(job: Job, x: np.ndarray, y: np.ndarray, radius: float, blas: bool = Tr
         "cdist": lambda: faiss.pairwise_distances(
             ready(x), ready(y), metric, job.params.get("p", 0)
         ),
-        "knn": lambda: faiss.knn(ready(x), ready(y), job.k, metric),
-        "within": lambda: index().range_search(x, radius**2),
-    }[job.call]
+        "knn": lambda: faiss.knn(ready(x), ready(y), job.k, metric, job.params.get("p", 0)),
+        "within": lambda: index().range_search(ready(x), bounds[job.metric]),
+    }.get(job.call)
 
 
 def numkong(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
@@ -250,11 +272,14 @@ def rapidfuzz(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
     from rapidfuzz import process
 
     queries, data, scorer = x.tolist(), y.tolist(), string_scorer(job.metric)
+    cutoff = int(radius) if job.metric == "levenshtein" else radius
     matcher = partial(process.Matcher, data, scorer=scorer)
     return {
         "cdist": partial(process.cdist, queries, data, scorer=scorer, workers=-1),
+        "pdist": partial(process.cdist, queries, queries, scorer=scorer, workers=-1),
+        "paired": partial(process.cpdist, queries, data, scorer=scorer, workers=-1),
         "knn": lambda: matcher().topk(queries, k=job.k, workers=-1),
-        "within": lambda: matcher().within(queries, score_cutoff=radius, workers=-1),
+        "within": lambda: matcher().within(queries, score_cutoff=cutoff, workers=-1),
     }[job.call]
 
 
@@ -266,7 +291,13 @@ def numpy(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
 def ckdtree(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
     from scipy.spatial import cKDTree
 
-    return lambda: cKDTree(y, balanced_tree=False, compact_nodes=False).query(x, job.k, workers=-1)
+    if y.shape[1] > 16 or job.call not in ("knn", "within"):
+        return None
+    tree = partial(cKDTree, y, balanced_tree=False, compact_nodes=False)
+    p = job.params.get("p") or {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}[job.metric]
+    if job.call == "within":
+        return lambda: tree().query_ball_point(x, radius, p, workers=-1)
+    return lambda: tree().query(x, job.k, p=p, workers=-1)
 
 
 def pykdtree(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:

@@ -48,7 +48,7 @@ def read_strings(data: Data, name: str, *, one_row: bool = False) -> Strings:
                 f"{name} is one string, but must be a list of strings, one for each row"
             )
         return Strings([data])
-    shape = getattr(data, "shape", (0,))
+    shape: tuple[int, ...] = getattr(data, "shape", (0,))
     if len(shape) == 2 and shape[1] == 1:  # as scikit-learn passes a single column
         data = np.asarray(data)[:, 0]
     elif len(shape) != 1 or not hasattr(data, "__getitem__") or isinstance(data, dict | bytes):

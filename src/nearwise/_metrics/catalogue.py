@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from nearwise._metrics import binary, gower, recipes, transforms
 from nearwise._metrics.recipes import Recipe
@@ -65,12 +64,8 @@ _string = partial(
     data="strings",
 )
 
-_JARO: dict[str, Any] = {
-    "parameters": "normalize processor",
-    "axioms": SEMIMETRIC,
-    "edge": "Two empty strings are at 0.",
-    "similarity": "complement",
-}
+_jaro = partial(_string, axioms=SEMIMETRIC, similarity="complement")
+
 _EMPTY = "Two empty rows are at 0."
 _SUM = "Negative input, and a row that sums to 0, are refused."
 _CONSTANT = "NaN for a constant row."
@@ -163,9 +158,9 @@ CATALOGUE = (
     _string("damerau_levenshtein", "the same without that limit"),
     _string("indel", "the fewest insertions and deletions",
             edge="`normalize=True` divides by both lengths together."),
-    _string("jaro", "1 − Jaro's similarity", **_JARO),
-    _string("jaro_winkler", "the same, less a tenth for each of up to 4 equal first letters",
-            **_JARO | {"edge": "That applies only above a similarity of 0.7."}),
+    _jaro("jaro", "1 − Jaro's similarity", edge="Two empty strings are at 0."),
+    _jaro("jaro_winkler", "the same, less a tenth for each of up to 4 equal first letters",
+          edge="That applies only above a similarity of 0.7."),
 
     _row("Tables", "gower", "Σ w term / Σ w, over the columns that the pair can use", gower.recipe,
          "kinds w min_overlap ranges", SEMIMETRIC, "NaN with under `min_overlap` usable columns.",

@@ -183,7 +183,8 @@ def _offsets(placed: Placed, origin: int) -> Array:
     if values.dtype.kind == "O":
         return np.array([float(_whole(value) - origin) for value in values])
     if origin == 0 or values.dtype.kind == "f":
-        return (values.astype(float) * unit - float(origin)) - (origin - int(float(origin)))
+        near = float(origin)
+        return np.asarray((values.astype(float) * unit - near) - (origin - int(near)))
     whole, rest = divmod(origin, unit)
     values = values if values.itemsize == 8 else values.astype(np.int64)
     high = (values >> 32).astype(float) - (whole >> 32)
