@@ -26,6 +26,8 @@ def nearwise(job: Job, x: np.ndarray, y: np.ndarray, radius: float, **options: A
         return lambda: [index.knn(row, job.k) for row in x]
     if x is y:
         y = None
+    if job.metric in ("levenshtein", "jaro_winkler"):
+        x, y = x.tolist(), y.tolist()
     options |= {"metric": job.metric, **job.params}
     return {
         "cdist": partial(nw.cdist, x, y, **options),

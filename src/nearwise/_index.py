@@ -68,7 +68,7 @@ class Index:
         single, _ = choose_types(narrow, dtype)
         crew = choose_threads(threads, 8 * len(rows) * space.row_work(rows))
         space.check(rows, "data")
-        self._hold(Storage.copy_of(rows), (), narrow)
+        self._hold(Storage.copy_of(space.storable(rows)), (), narrow)
         (rows, _), segments, _ = self._contents
         with Progress(progress, len(rows)) as report:
             for segment in segments:
@@ -147,7 +147,7 @@ class Index:
             new = self._space.adopt(source, "rows", remember=True)
             self._space.check(new, "rows")
             old, segments, narrow = self._contents
-            storage = old.plus(new)
+            storage = old.plus(self._space.storable(new))
             segments = segments if storage.rows.dtype == old.rows.dtype else ()
             self._hold(storage, segments, narrow and is_narrow(source))
 

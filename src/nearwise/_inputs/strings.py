@@ -1,22 +1,38 @@
 """Reads lists, arrays and series of strings."""
 
-import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import Any, Self
+from unicodedata import is_normalized, normalize
 
 import numpy as np
 
 from nearwise._inputs.dense import is_missing
 from nearwise._inputs.items import first_item
+from nearwise._kernels import engine
 from nearwise._types import Array, Data
-
-_compose = partial(unicodedata.normalize, "NFC")
 
 
 @dataclass(frozen=True, slots=True)
 class Strings:
-    texts: list[str]
+    """With the parts of an array's interface that callers use."""
+
+    texts: list[str]  # in NFC
+    spans: Array  # each text's start and stop in `letters`
+    letters: Array  # code points
+
+    @classmethod
+    def of(cls, texts: list[Any], name: str) -> Self:
+        try:
+            ends, letters, doubtful = engine.pack_letters(texts)
+        except TypeError:
+            raise _no_string(texts, name) from None
+        if changed := [row for row in doubtful if not is_normalized("NFC", texts[row])]:
+            texts = texts.copy()
+            for row in changed:
+                texts[row] = normalize("NFC", texts[row])
+            ends, letters, _ = engine.pack_letters(texts)
+        return cls(texts, np.column_stack([ends[:-1], ends[1:]]), letters)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -25,14 +41,16 @@ class Strings:
     def __len__(self) -> int:
         return len(self.texts)
 
-    def prepared(self, processor: Callable[[str], str] | None, name: str) -> list[str]:
-        """In NFC, both before and after the processor."""
-        texts = _composed(self.texts)
+    def __getitem__(self, rows: slice | Array) -> Self:
+        if isinstance(rows, slice):
+            whole = rows.indices(len(self)) == (0, len(self), 1)
+            return self if whole else replace(self, texts=self.texts[rows], spans=self.spans[rows])
+        return replace(self, texts=[self.texts[row] for row in rows], spans=self.spans[rows])
+
+    def processed(self, processor: Callable[[str], str] | None, name: str) -> "Strings":
         if processor is None:
-            return texts
-        texts = list(map(processor, texts))
-        _check_texts(texts, f"processor's result for {name}")
-        return _composed(texts)
+            return self
+        return Strings.of(list(map(processor, self.texts)), f"processor's result for {name}")
 
 
 def is_strings(data: Data) -> bool:
@@ -47,7 +65,7 @@ def read_strings(data: Data, name: str, *, one_row: bool = False) -> Strings:
             raise TypeError(
                 f"{name} is one string, but must be a list of strings, one for each row"
             )
-        return Strings([data])
+        return Strings.of([data], name)
     shape: tuple[int, ...] = getattr(data, "shape", (0,))
     if len(shape) == 2 and shape[1] == 1:  # as scikit-learn passes a single column
         data = np.asarray(data)[:, 0]
@@ -57,24 +75,13 @@ def read_strings(data: Data, name: str, *, one_row: bool = False) -> Strings:
             + (f"of shape {shape}" if len(shape) != 1 else type(data).__name__)
         )
     lister = next((way for way in ("to_pylist", "to_list", "tolist") if hasattr(data, way)), None)
-    texts = list(data) if lister is None else getattr(data, lister)()
-    _check_texts(texts, name)
-    return Strings(texts)
+    texts = getattr(data, lister)() if lister else data if type(data) is list else list(data)
+    return Strings.of(texts, name)
 
 
-def _check_texts(texts: list[str], name: str) -> None:
-    if all(issubclass(kind, str) for kind in set(map(type, texts))):
-        return
+def _no_string(texts: list[Any], name: str) -> Exception:
     row, item = next((row, item) for row, item in enumerate(texts) if not isinstance(item, str))
     if np.ndim(item) == 0 and is_missing(item):
-        raise ValueError(f"{name} row {row} is missing ({item}); drop the row or fill it")
+        return ValueError(f"{name} row {row} is missing ({item}); drop the row or fill it")
     advice = "decode it" if isinstance(item, bytes) else "convert it"
-    raise TypeError(f"{name} row {row} is {item!r}, not a string; {advice}")
-
-
-def _composed(texts: list[str]) -> list[str]:
-    return texts if all(map(str.isascii, texts)) else list(map(_compose, texts))
-
-
-def code_points(texts: list[str]) -> Array:
-    return np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<u4")
+    return TypeError(f"{name} row {row} is {item!r}, not a string; {advice}")

@@ -6,7 +6,6 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.stdlib cimport free, malloc
-from libcpp.algorithm cimport sort
 
 cdef enum:
     FIRST_LOG_ENTRIES = 1 << 10
@@ -153,6 +152,7 @@ cdef class RowSorter(Worker):
     cdef int64_t* ids
     cdef Output distances
     cdef Neighbor* row
+    cdef Ranker ranker
 
     cdef bint advance(self) noexcept nogil:
         cdef Py_ssize_t query, at, start, count
@@ -164,7 +164,7 @@ cdef class RowSorter(Worker):
                 self.row[at] = Neighbor(
                     get_real(self.distances.base, start + at, single), self.ids[start + at]
                 )
-            sort(self.row, self.row + count)
+            self.ranker.order(self.row, count)
             for at in range(count):
                 set_real(self.distances.base, start + at, self.row[at].first, single)
                 self.ids[start + at] = self.row[at].second
@@ -188,5 +188,6 @@ def sort_rows(const int64_t[::1] starts, int64_t[::1] ids, distances, Py_ssize_t
         worker.ids = &ids[0]
         worker.distances = Output.wrap(distances)
         worker.row = <Neighbor*>worker.allocate(longest * sizeof(Neighbor))
+        worker.ranker = Ranker.create(longest)
         workers.append(worker)
     schedule.run(workers, None)

@@ -23,6 +23,7 @@ cdef enum:
 
 cdef enum:
     TILE_QUERIES = 6  # 12 accumulators, 2 data vectors and 2 temporaries fill 16 registers
+    CHECK_ROWS = 1 << 16  # between looks for Ctrl-C, in loops that hold the GIL
     PANEL_BYTES = 2 * VECTOR_BYTES
     DATA_BLOCK_BYTES = 256 * 1024  # half of a small level-2 cache
     QUERY_BLOCK_BYTES = 4 * 1024 * 1024
@@ -135,6 +136,12 @@ cdef class Pairs(Owner):
     cdef double distance(self, Py_ssize_t query, Py_ssize_t position) noexcept nogil:
         """Rounded to the measure's precision, since ties are judged on what the user sees."""
         return 0
+
+    cdef double distance_within(
+        self, Py_ssize_t query, Py_ssize_t position, double limit
+    ) noexcept nogil:
+        """Or some value above `limit`, if the distance is."""
+        return self.distance(query, position)
 
     @cython.final
     cdef inline double rounded(self, double value) noexcept nogil:

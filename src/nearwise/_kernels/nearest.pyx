@@ -5,16 +5,17 @@
 cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX, int64_t
-from libcpp.algorithm cimport pop_heap, push_heap, sort
+from libcpp.algorithm cimport is_sorted
 from libcpp.mutex cimport mutex
-from libcpp.utility cimport pair
 
 from nearwise._kernels.simd cimport prefetch
 
-ctypedef pair[double, int64_t] Neighbor  # key and id, ordered by both
-
 cdef enum:
-    SORTED_LIST_LIMIT = 128  # for larger k a heap beats insertion
+    SORTED_LIST_LIMIT = 32  # for larger k, lists are left in disorder until they have no room
+
+
+cdef inline Py_ssize_t list_room(Py_ssize_t k) noexcept:
+    return k if k <= SORTED_LIST_LIMIT else 2 * k
 
 
 @cython.internal
@@ -28,6 +29,9 @@ cdef class Collector(Owner):
 
     cdef void add(self, Py_ssize_t slot, Neighbor found) noexcept nogil:
         """Take a neighbour that is within the slot's limit."""
+
+    cdef void settle(self) noexcept nogil:
+        """Bring the limits up to date. Until then they may be looser than they could be."""
 
     cdef void end(self) noexcept nogil:
         pass
@@ -65,8 +69,13 @@ cdef class Nearest(Results):
         cdef NearestCollector collector = NearestCollector.__new__(NearestCollector)
         collector.results = self
         collector.k = self.k
-        collector.lists = <Neighbor*>collector.allocate((slots + 1) * self.k * sizeof(Neighbor))
-        collector.merged = collector.lists + slots * self.k
+        collector.room = list_room(self.k)
+        collector.lists = <Neighbor*>collector.allocate(
+            (slots + 1) * collector.room * sizeof(Neighbor)
+        )
+        collector.merged = collector.lists + slots * collector.room
+        if self.k > SORTED_LIST_LIMIT:
+            collector.ranker = Ranker.create(collector.room)
         collector.lengths = <Py_ssize_t*>collector.allocate(slots * sizeof(Py_ssize_t))
         return collector
 
@@ -115,7 +124,8 @@ cdef class Nearest(Results):
 @cython.internal
 cdef class NearestCollector(Collector):
     cdef Nearest results
-    cdef Py_ssize_t k
+    cdef Ranker ranker
+    cdef Py_ssize_t k, room
     cdef Neighbor* lists
     cdef Neighbor* merged
     cdef Py_ssize_t* lengths
@@ -135,31 +145,39 @@ cdef class NearestCollector(Collector):
         self.results.lock.unlock()
 
     cdef void add(self, Py_ssize_t slot, Neighbor found) noexcept nogil:
-        cdef Py_ssize_t k = self.k, length = min(self.lengths[slot] + 1, k), at = length - 1
-        cdef Neighbor* best = self.lists + slot * k
+        cdef Py_ssize_t k = self.k, length = self.lengths[slot]
+        cdef Neighbor* best = self.lists + slot * self.room
         if k <= SORTED_LIST_LIMIT:
-            while at > 0 and found < best[at - 1]:
-                best[at] = best[at - 1]
-                at -= 1
-            best[at] = found
+            insert(best, min(length, k - 1), found)
+            self.lengths[slot] = min(length + 1, k)
+            if length + 1 >= k:
+                self.limits[slot] = best[k - 1]
         else:
-            if self.lengths[slot] == k:
-                pop_heap(best, best + k)
-            best[at] = found
-            push_heap(best, best + length)
-        self.lengths[slot] = length
-        if length == k:
-            self.limits[slot] = best[k - 1 if k <= SORTED_LIST_LIMIT else 0]
+            best[length] = found
+            self.lengths[slot] = length + 1
+            if length + 1 == self.room:
+                self.cut(slot)
+
+    cdef void cut(self, Py_ssize_t slot) noexcept nogil:
+        cdef Neighbor* best = self.lists + slot * self.room
+        if self.lengths[slot] > self.k or not is_sorted(best, best + self.lengths[slot]):
+            self.ranker.order(best, self.lengths[slot])
+        if self.lengths[slot] >= self.k:
+            self.lengths[slot] = self.k
+            self.limits[slot] = best[self.k - 1]
+
+    cdef void settle(self) noexcept nogil:
+        cdef Py_ssize_t slot
+        for slot in range(self.count if self.k > SORTED_LIST_LIMIT else 0):
+            self.cut(slot)
 
     cdef void end(self) noexcept nogil:
         cdef Py_ssize_t slot
-        if self.k > SORTED_LIST_LIMIT:
-            for slot in range(self.count):
-                sort(self.lists + slot * self.k, self.lists + slot * self.k + self.lengths[slot])
+        self.settle()
         self.results.lock.lock()
         for slot in range(self.count):
             self.results.merge(
-                self.queries.id(self.start + slot), self.lists + slot * self.k, self.lengths[slot],
-                self.merged
+                self.queries.id(self.start + slot), self.lists + slot * self.room,
+                self.lengths[slot], self.merged
             )
         self.results.lock.unlock()

@@ -250,6 +250,7 @@ cdef class ScreenSearcher(Searcher):
         cdef Py_ssize_t slot
         cdef uint8_t* outcome
         self.refine_queue(0)
+        self.collector.settle()
         for slot in range(self.collector.count):
             if self.probes[slot].retired:
                 continue

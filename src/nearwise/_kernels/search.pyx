@@ -1,5 +1,6 @@
 # A pass of a search over some data: a filter skips rows, and `Searcher.refine` decides the rest.
 cimport cython
+from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libcpp.numeric cimport gcd
 
@@ -11,7 +12,7 @@ cpdef enum:  # the outcomes of a pass for a query
     UNFILTERED  # the filter rejects too little: repeat this query on float tiles
 
 cdef enum:
-    LIST_BYTES = 2 * 1024 * 1024  # for a worker's running results
+    LIST_BYTES = 4 * 1024 * 1024  # for a worker's running results
     STEP_QUERIES = 16
 
 
@@ -207,7 +208,8 @@ cdef class Search:
         cdef Py_ssize_t most = skipper.most_queries(self, threads)
         cdef Py_ssize_t fewest = skipper.fewest_queries(self)
         cdef Py_ssize_t crew = max(1, <Py_ssize_t>(threads * min(2 * share, 1.0) + 0.5))
-        most = max(1, min(most, LIST_BYTES // (<Py_ssize_t>sizeof(Neighbor) * self.results.k + 1)))
+        cdef Py_ssize_t list_bytes = sizeof(Neighbor) * list_room(self.results.k) + 1
+        most = max(1, min(most, LIST_BYTES // list_bytes))
         fewest = min(fewest, most)
         # Data is split only for few queries, since each part has to find its own k best.
         if n < crew * fewest and skipper.splits_data():
@@ -300,7 +302,10 @@ cdef class TileSearcher(Searcher):
                 if self.data.order != NULL and position + 4 < stop:
                     self.data.fetch(position + 4)
                 if self.admits(slot, position):
-                    self.refine(slot, position)
+                    self.offer(slot, position, self.sign * self.pairs.distance_within(
+                        self.collector.start + slot, position,
+                        self.limit(slot) if self.sign > 0 else INFINITY
+                    ))
 
 
 cdef void scan_tiles(

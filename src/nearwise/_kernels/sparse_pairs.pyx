@@ -13,7 +13,6 @@ from nearwise._kernels.simd cimport batch_bool, doubles, select, splat, vlog, vm
 
 cdef enum:
     SAFE_DRIFT = 80  # terms in an overlap of mass 1 that stay within 1e-14
-    CHECK_ROWS = 1 << 16  # between looks for Ctrl-C
 
 cdef double NEAR_DUPLICATE = 2.0 ** -20  # closer pairs are recomputed, to keep their digits
 

@@ -36,6 +36,12 @@ cdef extern from "rapidfuzz.h" nogil:
         ) noexcept nogil
 
     ctypedef struct RF_Scorer:
+        bint share "uncached_scorer_func.f64"(
+            const RF_String*, const RF_String*, const RF_Kwargs*, double, double, double*, RF_Error*
+        ) noexcept nogil
+        bint count "uncached_scorer_func.sizet"(
+            const RF_String*, const RF_String*, const RF_Kwargs*, size_t, size_t, size_t*, RF_Error*
+        ) noexcept nogil
         uint32_t version
         bint kwargs_init(RF_Kwargs*, PyObject*)
         bint scorer_func_init(
@@ -59,6 +65,8 @@ EDITS = {
 
 cdef enum:
     STRING_STEP_WORK = 1 << 20  # for one query against a block
+
+cdef double JARO_SLACK = 1e-9  # far above its rounding
 
 
 @cython.final
@@ -102,7 +110,7 @@ cdef class Scorer:
 cdef class StringMeasure(Measure):
     """Rows are (start, stop) in `entries.letters`, their code points as uint32.
 
-    `fill` has the arguments of `fill_matrix` after the measure, and takes over all but PAIRED.
+    `fill`, unless None, has the arguments of `fill_matrix` after the measure.
     """
     cdef Scorer scorer
 
@@ -148,16 +156,17 @@ cdef class StringPairs(Pairs):
     cdef Scorer scorer
     cdef const uint32_t* query_letters
     cdef const uint32_t* data_letters
-    cdef Py_ssize_t query, query_length  # that `prepared` is for; -1 for none
+    cdef Py_ssize_t query  # the latest
+    cdef bint is_prepared  # which pays only from its second pair on
     cdef RF_ScorerFunc prepared
 
     def __dealloc__(self):
         self.forget_query()
 
     cdef inline void forget_query(self) noexcept nogil:
-        if self.query >= 0 and self.prepared.release_context != NULL:
+        if self.is_prepared and self.prepared.release_context != NULL:
             self.prepared.release_context(self.prepared.context)
-        self.query = -1
+        self.is_prepared = False
 
     cdef double distance(self, Py_ssize_t query, Py_ssize_t position) noexcept nogil:
         return self.distance_within(query, position, INFINITY)
@@ -165,29 +174,32 @@ cdef class StringPairs(Pairs):
     cdef double distance_within(
         self, Py_ssize_t query, Py_ssize_t position, double limit
     ) noexcept nogil:
-        """Or some value above `limit`, if the distance is."""
-        cdef RF_String text
+        cdef RF_String x = string_at(self.measure.queries, self.query_letters, query)
+        cdef RF_String y = string_at(self.measure.data, self.data_letters, position)
+        cdef const RF_Scorer* scorer = self.scorer.scorer
+        cdef RF_Kwargs* options = &self.scorer.options
         cdef RF_Error error
-        cdef double share
-        cdef size_t edits, most
+        cdef double share, most_share = min(limit + JARO_SLACK, 1.0)
+        cdef size_t edits, most = self.scorer.most_edits(limit, x.length, y.length)
+        cdef bint scored
         if query != self.query:
             self.forget_query()
-            text = string_at(self.measure.queries, self.query_letters, query)
-            if not self.scorer.scorer.scorer_func_init(
-                &self.prepared, &self.scorer.options, 1, &text, &error
-            ):
-                return self.fail(&error)
             self.query = query
-            self.query_length = text.length
-        text = string_at(self.measure.data, self.data_letters, position)
-        if self.scorer.edits == JARO or self.scorer.edits == WINKLER:
-            if not self.prepared.share(&self.prepared, &text, 1, 1, 1, &share, &error):
+        elif not self.is_prepared:
+            if not scorer.scorer_func_init(&self.prepared, options, 1, &x, &error):
                 return self.fail(&error)
-            return share
-        most = self.scorer.most_edits(limit, self.query_length, text.length)
-        if not self.prepared.count(&self.prepared, &text, 1, most, most, &edits, &error):
-            return self.fail(&error)
-        return edits / self.scorer.unit(self.query_length, text.length)
+            self.is_prepared = True
+        if self.scorer.edits == JARO or self.scorer.edits == WINKLER:
+            if self.is_prepared:
+                scored = self.prepared.share(&self.prepared, &y, 1, most_share, 1, &share, &error)
+            else:
+                scored = scorer.share(&x, &y, options, most_share, 1, &share, &error)
+            return share if scored else self.fail(&error)
+        if self.is_prepared:
+            scored = self.prepared.count(&self.prepared, &y, 1, most, most, &edits, &error)
+        else:
+            scored = scorer.count(&x, &y, options, most, most, &edits, &error)
+        return edits / self.scorer.unit(x.length, y.length) if scored else self.fail(&error)
 
     cdef double fail(self, RF_Error* error) noexcept nogil:
         """These scorers fail only to allocate."""

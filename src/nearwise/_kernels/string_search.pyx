@@ -14,7 +14,6 @@ cdef enum:
     LONGEST_QUERY = 2 * LONGEST_PACKED
     WINKLER_LETTERS = 4
 
-cdef double JARO_SLACK = 1e-9
 cdef double WINKLER_BONUS = 0.4  # of the distance, for that many equal first letters
 
 

@@ -153,9 +153,7 @@ def _choose(
         raise TypeError("processor is only for strings")
     if Strings in kinds and metric.name == "hamming":
         name, strings = teachers[-1]
-        width = max(
-            [1, *map(len, Strings(strings.texts[:1]).prepared(given.get("processor"), name))]
-        )
+        width = max([1, *map(len, strings[:1].processed(given.get("processor"), name).texts)])
     if Sets in kinds:
         given = _for_sets(metric, given, [sets for _, sets in teachers])
     elif given.get("universe") is not None:

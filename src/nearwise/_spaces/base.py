@@ -30,6 +30,10 @@ class Space:
         """`remember` is false for rows that will only be compared with remembered ones."""
         raise NotImplementedError
 
+    def storable(self, rows: Rows) -> Rows:
+        """Adopted rows as an array or sparse rows, which an index can grow."""
+        return rows
+
     def restore(self, rows: Rows) -> Rows:
         """Adopted rows, from a pickle."""
         return rows

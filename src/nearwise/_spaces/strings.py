@@ -1,14 +1,14 @@
 """Strings. RapidFuzz computes every distance; the kernels only choose the pairs of a search."""
 
+import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nearwise._inputs.strings import Strings, code_points
+from nearwise._inputs.strings import Strings
 from nearwise._kernels import engine
 from nearwise._metrics import Metric
 from nearwise._metrics.recipes import Recipe
@@ -24,23 +24,15 @@ _MODULES = {
     "jaro": "Jaro",
     "jaro_winkler": "JaroWinkler",
 }
-_FIRST_BLOCK_WORK = 1 << 27
+_FEWEST_IN_BLOCK = 12  # with fewer rows on a side, pair by pair is faster
+_BLOCK_ROWS = 512  # enough to repay reading the other side again
+_FIRST_BLOCK_WORK = 1 << 29
 _BLOCK_SECONDS = 0.08  # between looks at Ctrl-C and progress
-_BLOCK_PAIRS = 1 << 22  # at most, where a block is computed apart from the result
-
-
-@dataclass(frozen=True, slots=True)
-class _Letters:
-    texts: list[str]
-    spans: Array  # each text's start and stop in `letters`
-    letters: Array
-
-    def __len__(self) -> int:
-        return len(self.texts)
+_BLOCK_PAIRS = 1 << 22
 
 
 class StringSpace(Space):
-    """Its rows are an array with one column of strings."""
+    """Its rows are `Strings`, or in an index, an array with one column of them."""
 
     kind = "strings"
 
@@ -53,31 +45,32 @@ class StringSpace(Space):
         self._function = module.normalized_distance if normalize else module.distance
 
     def adopt(self, source: Strings, name: str, remember: bool) -> Rows:
-        texts = source.prepared(self.params.get("processor"), name)
-        return np.fromiter(texts, object, len(texts))[:, np.newaxis]
+        return source.processed(self.params.get("processor"), name)
+
+    def storable(self, rows: Rows) -> Rows:
+        return np.fromiter(rows.texts, object, len(rows))[:, np.newaxis]
 
     def converted_bytes(self, rows: Rows) -> int:
-        return 24 + 4 * _typical_length(rows)
+        return 0 if isinstance(rows, Strings) else 1  # an index keeps them converted, all together
 
     def convert(self, rows: Rows, single: bool) -> Rows:
-        texts = rows[:, 0].tolist()
-        ends = np.fromiter(map(len, ["", *texts]), np.int64, len(texts) + 1).cumsum()
-        return _Letters(texts, np.column_stack([ends[:-1], ends[1:]]), code_points([*texts, " "]))
+        return rows if isinstance(rows, Strings) else Strings.of(rows[:, 0].tolist(), "the index")
 
     def for_kernels(self, rows: Rows, order: Array | None = None, first_id: int = 0) -> engine.Rows:
         return engine.Rows(rows.spans, order, first_id, rows, self.row_work(rows))
 
     def row_work(self, rows: Rows) -> int:
-        length = (
-            len(rows.letters) // len(rows) if isinstance(rows, _Letters) else _typical_length(rows)
-        )
+        step = len(rows) // 16 + 1
+        sample = rows.texts[::step] if isinstance(rows, Strings) else rows[::step, 0]
+        length = sum(map(len, sample)) // max(1, len(sample))
         cells_at_once = 1 if self.metric.name == "damerau_levenshtein" else 64
         return 64 + 16 * length * (1 + length // cells_at_once)
 
     def measure(
         self, queries: engine.Rows, data: engine.Rows, single: bool, tile_work: int = 0
     ) -> engine.Measure:
-        fill = partial(self._fill, queries, data)
+        few = min(queries.count, data.count) < _FEWEST_IN_BLOCK
+        fill = None if few else partial(self._fill, queries, data)
         return engine.StringMeasure(self.formula, queries, data, single, self._scorer, fill)
 
     def _fill(
@@ -90,33 +83,32 @@ class StringSpace(Space):
         progress: Callable[[int], None] | None,
     ) -> None:
         """RapidFuzz's matrices put many queries in one vector, so they beat any loop of pairs."""
-        from rapidfuzz.process import Matcher
+        from rapidfuzz.process import cdist
 
-        x, y = (_texts(rows) for rows in (queries, data))
-        upper = layout == engine.CONDENSED
-        in_place = not upper and out.flags.c_contiguous
-        matcher, first = Matcher(y, scorer=self._function), 0
+        x, y = _texts(queries), _texts(data)
         work = max(self.row_work(queries.entries), self.row_work(data.entries))
-        start, step = 0, _FIRST_BLOCK_WORK // (work * len(y)) + 1
-        while start < len(x):
-            if upper and start - first > (len(y) - first) // 8:
-                matcher, first = Matcher(y[start:], scorer=self._function), start
-            step = step if in_place else min(step, _BLOCK_PAIRS // (len(y) - first) + 1)
-            stop, began = min(start + step, len(x)), time.perf_counter()
-            block = (
-                out[start:stop] if in_place else np.empty((stop - start, len(y) - first), out.dtype)
-            )
-            matcher.all(x[start:stop], workers=threads, out=block)
-            if upper:
-                for i, row in enumerate(block, start):
-                    at = i * (2 * len(y) - i - 1) // 2
-                    out[at : at + len(y) - i - 1] = row[i + 1 - first :]
-            elif not in_place:
-                out[start:stop] = block
-            if progress is not None:
-                progress((stop - start) * (len(y) - (start + stop + 1) // 2 * upper))
-            pace = min(_BLOCK_SECONDS / (time.perf_counter() - began), 8)
-            start, step = stop, int(step * pace) + 1
+        pairs, top, condensed = _FIRST_BLOCK_WORK // work + 1, 0, layout == engine.CONDENSED
+        while top < len(x):
+            left = top if condensed else 0
+            height = max(pairs // (len(y) - left), min(_BLOCK_ROWS, math.isqrt(pairs)))
+            bottom = min(top + (min(height, _BLOCK_ROWS) if condensed else height), len(x))
+            while left < len(y):
+                right, began = min(left + pairs // (bottom - top) + 1, len(y)), time.perf_counter()
+                target = None if condensed else out[top:bottom, left:right]
+                in_place = target is not None and target.flags.c_contiguous
+                block = target if in_place else np.empty((bottom - top, right - left), out.dtype)
+                cdist(
+                    x[top:bottom], y[left:right], scorer=self._function, workers=threads, out=block
+                )
+                if target is None:
+                    _condense(block, top, left, len(y), out)
+                elif not in_place:
+                    target[...] = block
+                if progress is not None:
+                    progress(block.size)
+                pace = _BLOCK_SECONDS / (time.perf_counter() - began)
+                pairs, left = min(int(block.size * pace) + 1, 8 * pairs, _BLOCK_PAIRS), right
+            top = bottom
 
     def filters(self, farthest: bool) -> tuple[FilterName, ...]:
         return () if farthest else ("panels",)
@@ -127,9 +119,11 @@ class StringSpace(Space):
         return engine.StringPanels(data, edges, threads)
 
 
-def _typical_length(rows: Array) -> int:
-    sample = rows[:: len(rows) // 64 + 1, 0]
-    return sum(map(len, sample)) // max(1, len(sample))
+def _condense(block: Array, top: int, left: int, n: int, out: Array) -> None:
+    for i, row in enumerate(block, top):
+        first = max(left, i + 1)
+        at = i * (2 * n - i - 3) // 2 + first - 1
+        out[at : at + len(row[first - left :])] = row[first - left :]
 
 
 def _texts(rows: engine.Rows) -> list[str]:
@@ -143,14 +137,13 @@ class LetterSpace(DenseSpace):
     kind = "letters"
 
     def adopt(self, source: Any, name: str, remember: bool) -> Rows:
-        texts = source.prepared(self.params.get("processor"), name)
-        lengths = {*map(len, texts)}
-        if lengths == {0} and self.width == 1:  # a space has at least one column
-            return np.full((len(texts), 1), -1)
-        if lengths - {self.width}:
-            row = next(row for row, text in enumerate(texts) if len(text) != self.width)
+        strings = source.processed(self.params.get("processor"), name)
+        lengths = np.diff(strings.spans).ravel()
+        if self.width == 1 and not lengths.any():  # a space has at least one column
+            return np.full((len(strings), 1), -1)
+        for row in np.flatnonzero(lengths != self.width)[:1]:
             raise ValueError(
-                f"{name} row {row} has {len(texts[row])} characters, but others have {self.width}. "
+                f"{name} row {row} has {lengths[row]} characters, but others have {self.width}. "
                 "hamming needs equal lengths; levenshtein does not."
             )
-        return code_points(texts).reshape(len(texts), self.width)
+        return strings.letters[:-1].reshape(len(strings), self.width)
