@@ -11,6 +11,10 @@ def offset(rng, n, m, d, info):
     return gaussian(rng, n, m, d, info) + 0.01 / info.eps
 
 
+def counts(rng, n, m, d, info):
+    return rng.poisson(10.0 ** rng.integers(1, 5), (n + m, d)).astype(float)
+
+
 def huge_column(rng, n, m, d, info):
     rows = gaussian(rng, n, m, d, info)
     rows[:, 0] = 1e5 * np.sign(rows[:, 0])
@@ -106,7 +110,7 @@ def aligned_rounding(rng, n, m, d, info):
 MAKERS = (
     *(gaussian, offset, huge_column, huge_rows, clusters, duplicates, grid, near_ties, sphere),
     *(subnormal, tiny, vast, every_scale, worst_first, far_queries, mostly_zero, manifold),
-    *(equal_terms, lost_terms, aligned_rounding),
+    *(equal_terms, lost_terms, aligned_rounding, counts),
 )
 
 

@@ -131,6 +131,7 @@ def test_sets():
     [
         np.array([[2**63 + 1, 5], [2**63 + 2, 5], [2**63 + 1, 0]], np.uint64),
         [[2**60 + 1, 0.5], [2**60 + 2, 0.5], [2**60 + 1, 0]],
+        pd.DataFrame({"a": [2**60 + 1, 2**60 + 2, 2**60 + 1], "b": [0.5, 0.5, 0]}),
         np.array([["a", "x"], ["b", "x"], ["a", "y"]]),
         [[1, "x"], ["1", "x"], [1.0, "y"]],
         pd.DataFrame({"a": pd.Categorical(["u", "v", "u"]), "b": [1, 1, 2]}),
@@ -142,3 +143,21 @@ def test_codes_are_compared_exactly(rows):
     assert index.knn(rows[1:2], 1).distances == 1
     index.add(rows[1:])
     assert pickle.loads(pickle.dumps(index)).knn(rows[1:2], 3).distances.tolist() == [[0, 1, 2]]
+
+
+@pytest.mark.parametrize("metric", ["hamming", "russellrao", "rogerstanimoto", "yule"])
+def test_elements_beyond_the_universe_are_refused(metric):
+    index = nw.Index([{1, 2}, {2}], metric)
+    for call in (index.add, index.knn, lambda sets: nw.cdist(sets, None, metric, universe=2)):
+        with pytest.raises(ValueError, match="universe="):
+            call([{1, 7, 8}])
+    assert index.knn({1, 2}, 1).distances == 0
+
+
+@pytest.mark.parametrize(
+    ("rows", "metric"), [([{1}], "dice"), (["abc"], "hamming"), (np.eye(1), "cosine")]
+)
+@pytest.mark.parametrize("nothing", [[], pd.Series([], dtype=object)])
+def test_an_empty_list_is_of_any_kind(rows, metric, nothing):
+    assert nw.cdist(rows, nothing, metric).shape == (1, 0)
+    assert nw.knn(nothing, rows, 1, metric).indices.shape == (0, 1)

@@ -229,3 +229,57 @@ def test_levels_in_conflict():
 def test_numeric_metrics_suggest_gower(form):
     with pytest.raises(TypeError, match="city.*gower"):  # noqa: RUF043
         nw.pdist(form(TABLE))
+
+
+LEVELS = ["lo", "mid", "hi"]
+ORDERED = pd.Categorical([*LEVELS, None], LEVELS, ordered=True)
+DAYS = [dt.date(2020, 1, day) for day in (1, 2, 9)]
+
+
+@pytest.mark.parametrize(
+    ("table", "kinds"),
+    [
+        ({"a": ORDERED}, None),
+        ({"a": pa.chunked_array([[1.0, 2, 3, None]])}, None),
+        ({"a": pa.array(ORDERED)}, None),
+        ({"a": pl.Series([1, 2, 3, None])}, None),
+        (pa.table({"a": pa.array(ORDERED)}).to_pandas(types_mapper=pd.ArrowDtype), None),
+        (pa.table({"a": pa.array([*LEVELS, None], pa.string_view())}), {"a": LEVELS}),
+        (pa.table({"a": pa.array([*LEVELS, None]).dictionary_encode("encode")}), {"a": LEVELS}),
+        (
+            pd.DataFrame(
+                {"a": pd.PeriodIndex(["2020-01-01", "2020-01-02", "2020-01-03", None], freq="D")}
+            ),
+            None,
+        ),
+        (pl.DataFrame({"a": [dt.time(1), dt.time(2), dt.time(3), None]}), None),
+        (pl.DataFrame({"a": [*DAYS, None]}), {"a": DAYS}),
+        (pd.DataFrame({"a": pd.Categorical(pd.to_datetime([*DAYS, None]), ordered=True)}), None),
+    ],
+)
+def test_order_survives_every_layout(table, kinds):
+    assert_allclose(nw.cdist(table, None, "gower", kinds=kinds)[0], [0, 0.5, 1, np.nan])
+
+
+def test_new_ordinal_values_fall_between_the_known():
+    found = nw.knn({"a": 3}, {"a": [1, 2, 4]}, 3, "gower", kinds={"a": "ordinal"})
+    assert found.distances.tolist() == [[0.25, 0.25, 0.75]]
+    query = {"a": pd.Categorical(["top"], [*LEVELS, "top"], ordered=True)}
+    assert nw.knn(query, {"a": ORDERED}, 3, "gower").distances.tolist() == [[0.25, 0.75, 1.25]]
+
+
+def test_text_as_people_type_it():
+    assert nw.pdist({"a": ["caf\xe9", "cafe\u0301"]}, "gower") == 0
+    table = {"height": ["1.5", "2", "7.25", "#N/A!"]}
+    with pytest.raises(ValueError, match="numbers like 1.5 beside text like '#N/A!'"):  # noqa: RUF043
+        nw.pdist(table, "gower")
+    assert (nw.pdist(table, "gower", kinds={"height": "nominal"}) == 1).all()
+
+
+def test_parameters_are_unambiguous_and_private():
+    with pytest.raises(ValueError, match="could follow either"):
+        nw.cdist(TABLE[["city", "age"]], TABLE, "gower", w=[1, 0])
+    index = nw.Index(TABLE, "gower")
+    index.params["w"]["age"] = 0
+    index.add([])
+    assert index.params["w"]["age"] == 1

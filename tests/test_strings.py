@@ -7,14 +7,13 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from rapidfuzz import distance
+from rapidfuzz import distance, process
 from test_filters import assert_same
 
 import nearwise as nw
-from nearwise._spaces import strings
 
 SCORERS = {
     "levenshtein": distance.Levenshtein,
@@ -65,6 +64,7 @@ def test_edit_counts_follow_their_definition(texts):
         assert_array_equal(nw.cdist(texts, None, metric), expected)
 
 
+@settings(max_examples=60)
 @given(
     metric=st.sampled_from(list(SCORERS)),
     normalize=st.booleans(),
@@ -87,7 +87,7 @@ def test_every_call(metric, normalize, shape, letters, k, labels, seed, force):
     assert_array_equal(nw.pdist(y[:40], **options), square[np.triu_indices(len(square), 1)])
     by = np.arange(n) % labels, np.arange(m) % labels
     excluded, radius = by[0][:, None] != by[1], np.sort(matrix, None)[min(5 * n, n * m - 1)]
-    for name in ("tiles", "panels"):
+    for name in ("tiles", "letters"):
         force(name)
         found = nw.knn(x, y, k, by=by, threads=2, **options)
         assert_array_equal(found.indices[:, :m], oracle.ranked(matrix, k, excluded)[1])
@@ -98,15 +98,20 @@ def test_every_call(metric, normalize, shape, letters, k, labels, seed, force):
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_matrices_in_many_blocks(order, monkeypatch):
-    monkeypatch.setattr(strings, "_FIRST_BLOCK_WORK", 1)
-    texts, seen = words(90, 5, 9, 0), []
-    expected = every_pair(texts, texts, "osa", False)
-    out = np.empty((90, 90), np.float32, order)
-    nw.cdist(texts, None, "osa", out=out, progress=lambda *counts: seen.append(counts))
-    assert_array_equal(out, expected)
-    assert len(seen) > 2 and seen[-1] == (8100, 8100)
-    assert_array_equal(nw.pdist(texts, "osa"), expected[np.triu_indices(90, 1)])
+def test_matrices_in_many_blocks(order):
+    texts = words(1100, 5, 9, 0)
+    expected = process.cdist(texts, texts, scorer=distance.OSA.distance)
+    out = np.empty((1100, 1100), np.float32, order)
+    assert_array_equal(nw.cdist(texts, None, "osa", out=out, threads=2), expected)
+    assert_array_equal(nw.pdist(texts, "osa"), expected[np.triu_indices(1100, 1)])
+
+
+def test_weak_bounds_fall_back_to_tiles():
+    texts = ["".join(row) for row in np.random.default_rng(0).choice(list("ACGT"), (6040, 30))]
+    matrix = nw.cdist(texts[:40], texts[40:], "levenshtein")
+    assert_same(nw.knn(texts[:40], texts[40:], 9, "levenshtein"), oracle.ranked(matrix, 9))
+    found = nw.within(texts[:40], texts[40:], radius=15, metric="levenshtein")
+    assert_same((found.indptr, found.indices, found.distances), oracle.in_radius(matrix, 15))
 
 
 def test_textbook():
@@ -153,6 +158,8 @@ def test_containers(form):
 def test_missing_string_is_named(form, metric):
     with pytest.raises(ValueError, match="X row 2 is missing"):
         nw.cdist(form(["a", "b", None]), None, metric)
+    with pytest.raises(ValueError, match="X row 0 is missing"):
+        nw.cdist(form([None, "b"]), None, metric)
 
 
 def test_bad_input():

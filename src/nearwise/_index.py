@@ -2,6 +2,7 @@
 
 import os
 import threading
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from nearwise import _planning
 from nearwise._inputs import is_narrow
 from nearwise._inputs.dense import Columns, column_names
+from nearwise._inputs.items import is_empty_list
 from nearwise._metrics import MetricOption
 from nearwise._options import Progress, choose_threads, choose_types
 from nearwise._request import Request
@@ -95,8 +97,14 @@ class Index:
 
     @property
     def params(self) -> dict[str, Any]:
-        """The metric's parameters, given and learnt. Any call takes them as keywords."""
-        return dict(self._space.params)
+        """The metric's parameters, given and learnt. Any call takes them as keywords.
+
+        Arrays follow the order of the index's columns.
+        """
+        return {
+            key: deepcopy(value) if isinstance(value, dict) else value
+            for key, value in self._space.params.items()
+        }
 
     @property
     def kinds(self) -> dict[Any, Any]:
@@ -140,7 +148,7 @@ class Index:
 
     def add(self, rows: Data) -> None:
         """Append rows, in amortised time. The index widens its type rather than round them."""
-        source = read_more(self._space, rows, "rows", self._columns)
+        source = () if is_empty_list(rows) else read_more(self._space, rows, "rows", self._columns)
         if len(source) == 0:
             return
         with self._adding.setdefault(os.getpid(), threading.Lock()):

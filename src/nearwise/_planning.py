@@ -8,7 +8,7 @@ _SCREEN_COLUMNS = range(4, 32_769)  # beyond, its rounding bound does not hold
 _SCREEN_QUERIES = 24  # coding a row costs about as much as its tiles against this many
 _POSTINGS_QUERIES = 100  # likewise for indexing a sparse one
 _BOX_QUERIES = 128  # likewise for putting it in a tree
-_PANEL_QUERIES = 8  # and for slicing its bits
+_PANEL_QUERIES = 8  # and for slicing its bits or letters
 
 
 def choose_filter(space: Space, queries: int, rows: int, k: int, farthest: bool) -> FilterName:
@@ -16,6 +16,8 @@ def choose_filter(space: Space, queries: int, rows: int, k: int, farthest: bool)
     usable, columns = space.filters(farthest), space.width
     if "panels" in usable and queries >= _PANEL_QUERIES and rows >= max(256, 4 * k):
         return "panels"
+    if "letters" in usable and queries >= _PANEL_QUERIES and rows >= 2048 + 64 * k:
+        return "letters"
     if "postings" in usable and queries >= _POSTINGS_QUERIES and rows >= max(512, 16 * k):
         return "postings"
     dimensions = columns - space.formula.unit_rows

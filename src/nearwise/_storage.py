@@ -36,6 +36,8 @@ class Storage(NamedTuple):
             new = to_dense(new)
         elif not isinstance(new, Sparse):
             new = from_dense(new, "rows", missing=True)
+        if len(old) == 0 and not isinstance(old, Sparse) and old.shape[1] != new.shape[1]:
+            return Storage.copy_of(new)  # a transform of no rows cannot tell their width
         used = _arrays(old)
         grown = [_append(*arrays) for arrays in zip(self.buffers, used, _arrays(new), strict=True)]
         buffers, arrays = zip(*grown, strict=True)

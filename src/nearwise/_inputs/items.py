@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._inputs.dense import as_array, holds_exactly, is_missing, read_dense
+from nearwise._inputs.dense import as_array, column_names, holds_exactly, is_missing, read_dense
 from nearwise._types import Array, Data
 
 SET_COLUMNS = 2**31 - 1  # elements are numbered as they come, and unused columns cost nothing
@@ -25,10 +25,18 @@ class Sets:
 
 
 def first_item(data: Data) -> Any:
-    """Of a list, a series or a 1-D array; otherwise None."""
+    """The first that is not missing, of a list, a series or a 1-D array; otherwise None."""
     if isinstance(data, Sequence) or len(getattr(data, "shape", ())) == 1:
-        return next(iter(data), None)
+        return next((item for item in data if not _is_absent(item)), None)
     return None
+
+
+def _is_absent(item: Any) -> bool:
+    return not hasattr(item, "__len__") and np.ndim(item) == 0 and is_missing(item)
+
+
+def is_empty_list(data: Data) -> bool:
+    return getattr(data, "shape", None) == (0,) or (isinstance(data, list | tuple) and not data)
 
 
 def is_sets(data: Data) -> bool:
@@ -55,6 +63,11 @@ def read_codes(data: Data, name: str, *, one_row: bool = False) -> Array:
         return read_dense(data, name, one_row=one_row)
     if isinstance(data, Sequence) and (array.dtype.kind in "US" or _may_be_rounded(array)):
         array = np.array(data, object, ndmin=2)  # NumPy would turn 1 and "1" into text alike
+    elif (columns := column_names(data)) and np.ndim(data) == 2 and _may_be_rounded(array):
+        parts = [
+            data.iloc[:, n] if hasattr(data, "iloc") else data[c] for n, c in enumerate(columns)
+        ]
+        array = np.column_stack([np.asarray(part).astype(object) for part in parts])
     if array.dtype.kind not in "USTO" and holds_exactly(array):
         return read_dense(data, name, one_row=one_row)
     array = array.astype(object)

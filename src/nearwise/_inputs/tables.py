@@ -1,8 +1,9 @@
 """Reads tables of mixed columns: frames through narwhals, and plain arrays, rows and dicts."""
 
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import date, timedelta
+from dataclasses import dataclass, field, replace
+from datetime import date, time, timedelta
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -79,6 +80,9 @@ def _from_series(series: Any, name: str) -> Column:
     dtype, place = series.dtype, f"{name} column {series.name!r}"
     if dtype.is_nested():
         raise TypeError(f"{place} holds {dtype}, not single values; expand or drop it")
+    arrow = _as_arrow(series)
+    if arrow is not None and dtype in (narwhals.String, narwhals.Categorical):
+        return _from_arrow(arrow, place)
     known, present = ~series.is_null().to_numpy().astype(bool), series.drop_nulls()
     if dtype == narwhals.Datetime and dtype.time_zone is not None:
         present = present.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
@@ -90,12 +94,33 @@ def _from_series(series: Any, name: str) -> Column:
     column = _from_values(values, place, known)
     if dtype not in (narwhals.Categorical, narwhals.Enum):
         return column
-    levels = None
-    if dtype == narwhals.Enum:
-        levels = list(dtype.categories)
-    elif series.implementation.is_pyarrow() and narwhals.is_ordered_categorical(series):
-        levels = series.to_native().unify_dictionaries().combine_chunks().dictionary.to_pylist()
-    return Column(column.known, column.values, column.holds, True, levels)
+    return replace(column, categorical=True, levels=_levels(getattr(dtype, "categories", None)))
+
+
+def _as_arrow(series: Any) -> Any:
+    native = series.to_native()
+    if hasattr(getattr(native, "dtype", None), "pyarrow_dtype"):
+        return native.array.__arrow_array__()
+    return native if series.implementation.is_pyarrow() else None
+
+
+def _from_arrow(values: Any, place: str) -> Column:
+    """Narwhals has neither the order of a dictionary nor the nulls inside it."""
+    column = _from_values(np.fromiter(values.to_pylist(), object, len(values)), place)
+    if not hasattr(values.type, "ordered"):
+        return column
+    order = values.unify_dictionaries().combine_chunks().dictionary.to_pylist()
+    return replace(column, categorical=True, levels=_levels(order if values.type.ordered else None))
+
+
+def _levels(order: Any) -> list[Any] | None:
+    return None if order is None else [level for level in order if not is_missing(level)]
+
+
+def column_of(values: Any, place: str) -> Column:
+    if not isinstance(values, np.ndarray):
+        values = np.fromiter(values, object)
+    return _from_values(values, place)
 
 
 def _from_plain(data: Data, name: str, one_row: bool) -> Table:
@@ -125,16 +150,17 @@ def _from_mapping(given: dict[Any, Any], name: str, one_row: bool) -> Table:
     lengths = {len(value) if np.ndim(value) == 1 else -1 for value in given.values()}
     if len(lengths) > 1 or -1 in lengths:
         raise ValueError(f"{name} must be a table, with a list of one length for each column")
-    columns = {}
-    for key, values in given.items():
-        if hasattr(values, "to_frame"):
-            import narwhals
-
-            columns[key] = _from_series(narwhals.from_native(values, series_only=True), name)
-            continue
-        array = values if isinstance(values, np.ndarray) else np.fromiter(values, object)
-        columns[key] = _from_values(array, f"{name} column {key!r}")
+    columns = {key: _from_vector(values, name, key) for key, values in given.items()}
     return Table(columns, max(lengths, default=0), named=True, typed=False)
+
+
+def _from_vector(values: Any, name: str, key: Any) -> Column:
+    library = type(values).__module__.partition(".")[0]
+    if library not in ("pandas", "polars", "pyarrow"):
+        return column_of(values, f"{name} column {key!r}")
+    module = sys.modules[library]
+    frame = (module.table if library == "pyarrow" else module.DataFrame)({str(key): values})
+    return read_table(frame, name).columns[str(key)]
 
 
 def _from_values(values: Array, place: str, known: Array | None = None) -> Column:
@@ -172,6 +198,13 @@ def _from_objects(values: Array) -> tuple[Array, str]:
         return values.astype(bool), BOOLEANS
     if all_are(date, np.datetime64):
         return np.array([_instant(value) for value in values]), TIMES
+    if all(kind.__name__ == "Period" for kind in kinds):
+        return np.array([value.start_time.asm8 for value in values]), TIMES
+    if all_are(time):
+        seconds = [60 * (60 * value.hour + value.minute) + value.second for value in values]
+        return np.array(seconds, "m8[s]") + np.array(
+            [v.microsecond for v in values], "m8[us]"
+        ), DURATIONS
     if all_are(timedelta, np.timedelta64):
         spans = [np.timedelta64(getattr(value, "asm8", value)) for value in values]
         return np.array(spans), DURATIONS

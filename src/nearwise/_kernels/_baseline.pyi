@@ -119,7 +119,7 @@ class StringMeasure(Measure):
         data: Rows,
         single: bool,
         scorer: Scorer,
-        fill: Callable[[int, Array, int, _Progress], None] | None,
+        fill: Callable[[list[str], list[str], Array], None],
     ) -> None: ...
 
 class Results:

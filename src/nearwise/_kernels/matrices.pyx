@@ -178,9 +178,6 @@ cpdef fill_matrix(Measure measure, int layout, array, Py_ssize_t threads, progre
     if layout == PAIRED:
         fill_paired(measure, out, threads, progress)
         return
-    if measure.fill is not None:
-        measure.fill(layout, array, threads, progress)
-        return
     cdef Py_ssize_t n = measure.queries.count, m = measure.data.count
     cdef Py_ssize_t size = measure.precision.size
     cdef bint mirror = layout == SQUARE_OF_SELF and measure.columns * size >= MIRROR_ROW_BYTES

@@ -38,7 +38,6 @@ cdef class Measure:
     cdef Rows queries, data
     cdef Py_ssize_t columns  # that a typical pair takes steps over
     cdef Precision precision
-    cdef object fill  # unless None, a function that fills whole matrices in place of the tiles
     cdef bint narrowed  # a search rounds its float64 distances to float32 before ranking them
 
     def __cinit__(self, Formula formula, Rows queries, Rows data, bint single, *form):

@@ -1,6 +1,6 @@
 # One pair's distance under a rule, with the bits that the tiles give it.
 cimport cython
-from libc.math cimport INFINITY, NAN, fabs, frexp, isnan, ldexp, log, sqrt
+from libc.math cimport INFINITY, NAN, isnan
 
 from nearwise._kernels.simd cimport (
     LANES32, VECTOR_BYTES, batch, batch_bool, fma, load, real, reduce_max, splat, vabs, vmax, where
@@ -8,8 +8,6 @@ from nearwise._kernels.simd cimport (
 
 cdef enum:
     RULE_CHUNK = 64  # columns in a running sum; float32 is used only up to this many chunks
-
-cdef double VAST = 1e290, HEADROOM = 2.0 ** 50  # larger values are divided, or sums may overflow
 
 
 cdef struct RuleRow:
@@ -161,111 +159,9 @@ cdef RuleRow rule_row(Pairs pairs, const real* row, Py_ssize_t d, bint as_data) 
     return found
 
 
-cdef inline double log_ratio(double x, double y) noexcept nogil:
-    return log(x / y) if 1e-300 < x / y < 1e300 else log(x) - log(y)
-
-
-cdef double kl_term(double x, double y) noexcept nogil:
-    """x log(x / y) - x + y. With t = (x - y) / (x + y), it is (x + y) ((1 + t) atanh t - t)."""
-    if x == 0 or y == 0:
-        return y if x == 0 else INFINITY
-    cdef double gap = x - y, t = gap / (x + y) if x < 1e300 else gap / 2 / (x / 2 + y / 2)
-    cdef double series = 0, ratio = x / y
-    cdef int odd
-    if not 0.8 < ratio < 1.25:
-        return x * (log_ratio(x, y) - 1) + y
-    for odd in range(19, 1, -2):
-        series = series * (t * t) + 1.0 / odd
-    return gap * t * (1 + (1 + t) * t * series)
-
-
-cdef double divergence(Rule rule, const double* x, const double* y, Py_ssize_t d) noexcept nogil:
-    """Term by term, none of them negative."""
-    cdef double total = 0, size
-    cdef Py_ssize_t f
-    cdef int exponent = 0
-    for f in range(d):
-        if x[f] == y[f]:
-            continue
-        if rule.name == JENSEN_SHANNON:
-            total += (kl_term(2 * x[f], x[f] + y[f]) + kl_term(2 * y[f], x[f] + y[f])) / 2
-        elif rule.name == KL:
-            total += kl_term(x[f], y[f])
-        elif 0.5 * y[f] < x[f] < 2 * y[f]:
-            size = frexp(y[f], &exponent)
-            total += kl_term(size, ldexp(x[f], -exponent)) / size
-        elif x[f] and y[f]:
-            total += x[f] / y[f] - log_ratio(x[f], y[f]) - 1
-        else:
-            return INFINITY
-        if total == INFINITY:
-            break
-    return sqrt(total / rule.total) if rule.name == JENSEN_SHANNON else total
-
-
-cdef double to_relative_gaps(double* x, double* y, double* settings, Py_ssize_t d) noexcept nogil:
-    """Replace x by the differences over the largest, which is returned, and y by zeros."""
-    cdef double peak = 0
-    cdef Py_ssize_t f
-    for f in range(d):
-        x[f] = scaled_gap(x[f], y[f], settings[FACTOR * d + f])
-        if settings[WEIGHT * d + f] == 0:
-            x[f] = 0
-        if x[f] > peak:
-            peak = x[f]
-        settings[FACTOR * d + f] = 1
-        y[f] = 0
-    for f in range(d if 0 < peak else 0):
-        x[f] /= peak
-    return peak
-
-
-cdef double careful_distance(
-    Formula formula, double* x, double* y, double* settings, Py_ssize_t d
-) noexcept nogil:
-    """For rows of any magnitude and closeness. It overwrites them and their settings."""
-    cdef RuleName name = formula.rule.name
-    cdef double scale = 1, peak
-    cdef Py_ssize_t f
-    if formula.rule.has_row_terms:
-        return divergence(formula.rule, x, y, d)
-    if name == POWER or name == KNOWN_SQUARES:
-        scale = to_relative_gaps(x, y, settings, d)
-        if scale == INFINITY:
-            return scale
-    elif name == CANBERRA:
-        for f in range(d):
-            if max(fabs(x[f]), fabs(y[f])) > VAST:
-                x[f] /= HEADROOM
-                y[f] /= HEADROOM
-    elif name == TANIMOTO or name == BRAY_CURTIS or name == RUZICKA or name == CHI_SQUARE:
-        peak = max(magnitudes(x, d).peak, magnitudes(y, d).peak)
-        if name == TANIMOTO or (peak < 1 and name != CHI_SQUARE):
-            rescale(x, d, peak, x)
-            rescale(y, d, peak, y)
-        elif peak > VAST:
-            scale = HEADROOM if name == CHI_SQUARE else 1
-            for f in range(d):
-                x[f] /= HEADROOM
-                y[f] /= HEADROOM
-    cdef RuleWork work = pair_work(settings, d, True)
-    work.x.values = x
-    work.y.values = y
-    return scale * apply_rule(formula, &work, x)
-
-
 cdef inline RuleWork pair_work(const void* settings, Py_ssize_t d, bint trusted) noexcept nogil:
     cdef RuleRow nothing = RuleRow(NULL, 0, 0)
     return RuleWork(nothing, nothing, settings, d, trusted, NULL, 0, 0, 0, 0, NULL)
-
-
-cdef double custom_bregman(const double* x, const double* y, Py_ssize_t d) noexcept nogil:
-    """phi(x) - phi(y) - gradient(y) . (x - y), which is exactly 0 for equal rows."""
-    cdef double total = 0
-    cdef Py_ssize_t f
-    for f in range(d):
-        total += y[d + f] * (x[f] - y[f])
-    return max(x[2 * d] - y[2 * d] - total, 0.0)
 
 
 @cython.final
@@ -275,6 +171,7 @@ cdef class RulePairs(Pairs):
     cdef void* buffers  # the converted query and data row
     cdef double* spare  # the same in float64, and their settings
     cdef Py_ssize_t query  # the position of `work.x`
+    cdef bint at_risk  # a tile has found that the plain sum will not do
 
     @staticmethod
     cdef RulePairs create(Measure measure, Worker worker):
@@ -310,7 +207,7 @@ cdef inline real rule_distance(
         pairs.measure.data, position, buffers + pairs.measure.data.columns
     )
     pairs.work.y = rule_row(pairs, y, d, True)
-    cdef double value = apply_rule(pairs.formula, &pairs.work, buffers)
+    cdef double value = NAN if pairs.at_risk else apply_rule(pairs.formula, &pairs.work, buffers)
     if not isnan(value) or pairs.formula.rule.name == GOWER:
         return <real>value
     if real is double:

@@ -1,4 +1,4 @@
-# Blocks of distances under a rule: two queries by one panel at a time, laid out as in tiles.pyx.
+# Blocks of distances under a rule: two queries by one panel, as register_tiles.pyx lays them out.
 cimport cython
 from libc.string cimport memcpy
 
@@ -204,8 +204,10 @@ cdef void fill_strip(Tag* tag, RuleTiles tiles, RuleWork* work, real* out) noexc
                 )
             store_tile(values, False, 1, used, out + q * work.stride + j, 0)
             if Tag is not Gower and ((values[0] != values[0]) | (values[1] != values[1])).mask():
+                (<RulePairs>tiles.pairs).at_risk = tiles.exact
                 recompute(
                     tiles.pairs, tiles.i0 + work.slot + q, tiles.j0 + j, used,
                     out + q * work.stride + j
                 )
+                (<RulePairs>tiles.pairs).at_risk = False
         j += 2 * lanes

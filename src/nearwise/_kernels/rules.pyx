@@ -236,7 +236,7 @@ cdef inline batch[real] finish_sums(
         safe = (safe & (value < endless)) | (sums[1] == zero)
     elif Tag is Mixture:
         value = row_terms - top
-        safe = bulks <= value * splat(<real>(64 if sizeof(real) == 4 else 1024))
+        safe = bulks <= value * splat(<real>(256 if sizeof(real) == 4 else 8192))
         value = vsqrt(value * splat(<real>(M_LN2 / formula.rule.total)))
     else:
         value = row_terms - top

@@ -330,7 +330,8 @@ cdef inline void scan_values(
     TileSearcher searcher, Py_ssize_t slot, Py_ssize_t start, Py_ssize_t count, const real* values
 ) noexcept nogil:
     cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), first = 0, j
-    cdef real sign = <real>searcher.sign, reach = <real>searcher.tiles.reach(searcher.limit(slot))
+    cdef double limit = searcher.limit(slot)
+    cdef real sign = <real>searcher.sign, reach = <real>searcher.tiles.reach(limit)
     cdef uint64_t hits
     while first < count:
         hits = (splat(sign) * load(values + first) <= splat(reach)).mask()
@@ -346,6 +347,8 @@ cdef inline void scan_values(
                     slot, start + j,
                     sign * values[j] if searcher.tiles.exact else searcher.key(slot, start + j)
                 )
+                and searcher.limit(slot) < limit
             ):
-                reach = <real>searcher.tiles.reach(searcher.limit(slot))
+                limit = searcher.limit(slot)
+                reach = <real>searcher.tiles.reach(limit)
         first += lanes

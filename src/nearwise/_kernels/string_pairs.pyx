@@ -63,9 +63,6 @@ EDITS = {
     "indel": INDEL, "jaro": JARO, "jaro_winkler": WINKLER,
 }
 
-cdef enum:
-    STRING_STEP_WORK = 1 << 20  # for one query against a block
-
 cdef double JARO_SLACK = 1e-9  # far above its rounding
 
 
@@ -104,38 +101,6 @@ cdef class Scorer:
         self, double limit, Py_ssize_t a, Py_ssize_t b
     ) noexcept nogil:
         return <Py_ssize_t>min(limit * self.unit(a, b) + 1e-6, <double>(a + b))
-
-
-@cython.final
-cdef class StringMeasure(Measure):
-    """Rows are (start, stop) in `entries.letters`, their code points as uint32.
-
-    `fill`, unless None, has the arguments of `fill_matrix` after the measure.
-    """
-    cdef Scorer scorer
-
-    def __cinit__(self, formula, Rows queries, Rows data, single, scorer, fill):
-        self.scorer = scorer
-        self.fill = fill
-        self.columns = max(queries.row_entries, data.row_entries)
-
-    cdef Pairs pairs(self, Worker worker):
-        cdef StringPairs pairs = StringPairs.__new__(StringPairs)
-        pairs.serve(self, worker)
-        pairs.scorer = self.scorer
-        pairs.query_letters = letters_of(self.queries)
-        pairs.data_letters = letters_of(self.data)
-        pairs.query = -1
-        return pairs
-
-    cdef Py_ssize_t query_block_rows(self, Py_ssize_t threads) noexcept:
-        return 60
-
-    cdef Py_ssize_t data_block_rows(self, Py_ssize_t most) noexcept:
-        return max(1, min(most, STRING_STEP_WORK // self.columns))
-
-    cdef bint too_thin(self, Py_ssize_t queries, Py_ssize_t rows) noexcept nogil:
-        return True
 
 
 cdef const uint32_t* letters_of(Rows rows) except? NULL:

@@ -2,7 +2,8 @@
 #
 # Queries of one length go together, outwards from the panels of that length.
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+from libc.string cimport memset
 from libcpp.algorithm cimport lower_bound, sort
 from libcpp.utility cimport pair
 
@@ -13,6 +14,8 @@ ctypedef pair[Py_ssize_t, Py_ssize_t] Sized  # a query's length and slot
 cdef enum:
     LONGEST_QUERY = 2 * LONGEST_PACKED
     WINKLER_LETTERS = 4
+    SLOW_CELLS = 4096  # with longer strings, a panel's scores may outlast a wave
+    SCORE_COST = 6  # in pairs of a tile
 
 cdef double WINKLER_BONUS = 0.4  # of the distance, for that many equal first letters
 
@@ -36,6 +39,9 @@ cdef class StringSearcher(Searcher):
     cdef words* matched  # for each query letter, and then zeros
     cdef uint32_t* letter_list  # of those, for `count_shared`
     cdef Py_ssize_t* needs  # each query's latest least number of matches
+    cdef Py_ssize_t spent  # on scores, beyond what tiles would have cost for the queries in hand
+    cdef bint interrupted
+    cdef uint8_t scored[STRING_ROWS]  # in a meeting of long strings, which may be resumed
 
     @staticmethod
     cdef StringSearcher create(StringPanels panels, StringMeasure measure, Py_ssize_t slots):
@@ -81,6 +87,10 @@ cdef class StringSearcher(Searcher):
         self.home = at // STRING_ROWS
         self.turn = 0
         self.current = self.first
+        # Limits start loose, so early panels get an allowance.
+        self.spent = -(self.last - self.first) * SCORE_COST * (
+            STRING_ROWS + 16 * self.search.results.k + (self.task.j1 - self.task.j0) // 64
+        )
         for at in range(LONGEST_QUERY):
             self.letter_list[at] = (at if at < length else LONGEST_QUERY) * PANEL_HALVES * LANES32
 
@@ -100,13 +110,27 @@ cdef class StringSearcher(Searcher):
                 while self.current < self.last:
                     meeting.slot = self.by_length[self.current].second
                     self.meet(&meeting)
-                    self.current += 1
-                    if meeting.length > 64 and self.is_late():
+                    if self.interrupted:
+                        self.interrupted = False
                         return False
+                    self.current += 1
+                    self.spent -= meeting.stop - meeting.start
+                    if meeting.length * meeting.longest > SLOW_CELLS:
+                        memset(self.scored, 0, STRING_ROWS)
+                        if self.is_late():
+                            return False
+                if self.spent > 0:
+                    return self.give_up()
             self.current = self.first
             self.turn += 1
             if self.turn % 16 == 0 and (self.fault != NO_FAULT or self.is_late()):
                 return False
+        return True
+
+    cdef bint give_up(self) noexcept nogil:
+        cdef Py_ssize_t at
+        for at in range(self.first, self.last):
+            self.search.outcomes[self.collector.start + self.by_length[at].second] = UNFILTERED
         return True
 
     cdef inline double least_distance(self, Meeting* meeting, Py_ssize_t matches) noexcept nogil:
@@ -216,11 +240,16 @@ cdef class StringSearcher(Searcher):
         cdef int32_t places[BIT_ROWS]
         cdef Py_ssize_t first = meeting.panel * STRING_ROWS + half * BIT_ROWS, at, position
         cdef Py_ssize_t slot = meeting.slot
+        cdef bint slow = meeting.length * meeting.longest > SLOW_CELLS
+        cdef uint8_t* scored = self.scored + half * BIT_ROWS
         for at in range(list_hits(hits, meeting.start - first, meeting.stop - first, places)):
             position = self.panels.positions[first + places[at]]
             if self.collector.limits[slot] < Neighbor(least, self.data.id(position)):
                 continue
-            if self.admits(slot, position):
+            if self.admits(slot, position) and not (self.interrupted or scored[places[at]]):
                 self.offer(slot, position, self.strings.distance_within(
                     self.collector.start + slot, position, self.limit(slot)
                 ))
+                self.spent += SCORE_COST
+                scored[places[at]] = slow
+                self.interrupted = slow and self.is_late()

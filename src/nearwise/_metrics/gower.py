@@ -1,25 +1,38 @@
 """What Gower's distance learns about each column, and the numbers that it makes of them.
 
-The settled `ranges` has a dict for each column, in order: what it `holds`, whether its kind was
-`inferred`, any `levels`, and for the kinds that are measured, the `low` and `high` of its numbers.
-Times and durations are in nanoseconds.
+The settled `ranges` has a dict for each column, in order: what it `holds`; whether its kind was
+`inferred`; any `levels`, and whether they are only its values in order (`by_value`); and for the
+kinds that are measured, the `low` and `high` of its numbers. Times are in nanoseconds.
 """
 
 import math
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
-from nearwise._inputs.tables import BOOLEANS, DURATIONS, NOTHING, NUMBERS, OBJECTS, TIMES, Column
+from nearwise._inputs.tables import (
+    BOOLEANS,
+    DURATIONS,
+    NOTHING,
+    NUMBERS,
+    OBJECTS,
+    TEXT,
+    TIMES,
+    Column,
+    column_of,
+)
 from nearwise._kernels import engine
 from nearwise._metrics.recipes import Recipe
 from nearwise._types import Array
 
 _KINDS = ("numeric", "nominal", "ordinal", "asymmetric", "log", "rank")
 _MEASURED = ("numeric", "ordinal", "log", "rank")
+_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _NANOSECONDS = {"W": 604_800 * 10**9, "D": 86_400 * 10**9, "h": 3600 * 10**9, "m": 60 * 10**9}
 _NANOSECONDS |= {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
@@ -65,6 +78,8 @@ def _by_name(key: str, value: Any, names: list[Any]) -> dict[Any, Any]:
 def _read_kind(name: Any, kind: Any, columns: list[Placed]) -> tuple[Any, list[Any] | None]:
     """The kind, and the levels if they were given as that."""
     if kind is None:
+        for placed in columns:
+            _refuse_stray_text(placed)
         found = [column.kind for _, column in columns if column.holds != NOTHING or column.levels]
         return "ordinal" if "ordinal" in found else found[-1] if found else "numeric", None
     if isinstance(kind, str):
@@ -83,13 +98,29 @@ def _read_kind(name: Any, kind: Any, columns: list[Placed]) -> tuple[Any, list[A
     )
 
 
+def _refuse_stray_text(placed: Placed) -> None:
+    """One bad cell makes a reader load measurements as text, which would pass for categories."""
+    place, column = placed
+    if column.categorical or column.holds not in (TEXT, OBJECTS):
+        return
+    sample = [str(label) for label in dict.fromkeys(column.values[:2000])]
+    numeric = list(filter(_NUMBER.fullmatch, sample))
+    if len(sample) * 2 / 3 < len(numeric) < len(sample) and any("." in text for text in numeric):
+        stray = next(text for text in sample if not _NUMBER.fullmatch(text))
+        raise ValueError(
+            f"{place} holds numbers like {numeric[0]} beside text like {stray!r}. Convert it to "
+            "numbers, or make it 'nominal' in kinds."
+        )
+
+
 def _learn(kind: Any, levels: Any, inferred: bool, columns: list[Placed]) -> dict[str, Any]:
     holding = [column.holds for _, column in columns if column.holds != NOTHING] or [NOTHING]
     facts: dict[str, Any] = {"holds": holding[-1], "inferred": inferred}
     for placed in columns:
         check_column(kind, facts, placed, typed=False)
     if kind == "ordinal":
-        facts["levels"] = levels or _levels(columns)
+        facts["levels"] = _as_labels(levels or _levels(columns))
+        facts["by_value"] = not (levels or any(column.levels for _, column in columns))
     elif kind == "rank":
         for placed in columns:
             _measurable(placed)
@@ -117,6 +148,11 @@ def _levels(columns: list[Placed]) -> list[Any]:
     return sorted({label for _, column in columns for label in labels(column)[0]})
 
 
+def _as_labels(levels: list[Any]) -> list[Any]:
+    distinct, which = labels(column_of(levels, "a list of levels"))
+    return [distinct[at] for at in which]
+
+
 def check_column(kind: Any, facts: Mapping[str, Any], placed: Placed, typed: bool = True) -> None:
     place, column = placed
     holds = {facts["holds"], column.holds}
@@ -126,11 +162,12 @@ def check_column(kind: Any, facts: Mapping[str, Any], placed: Placed, typed: boo
     if differs or not (len(holds - {NOTHING, OBJECTS}) <= 1 or holds == {NUMBERS, BOOLEANS}):
         raise TypeError(
             f"{place} is {column.kind} and holds {column.holds}, but in the other table it is "
-            f"{kind} and holds {facts['holds']}. Convert one, or say which it is in kinds."
+            f"{kind} and holds {facts['holds']}. Convert one to match the other."
         )
     if kind == "ordinal" and facts["inferred"] and column.levels and "levels" in facts:
-        theirs = [level for level in facts["levels"] if level in {*column.levels}]
-        if theirs != [level for level in column.levels if level in {*theirs}]:
+        mine = _as_labels(column.levels)
+        shared = {*mine} & {*facts["levels"]}
+        if [*filter(shared.__contains__, mine)] != [*filter(shared.__contains__, facts["levels"])]:
             raise ValueError(f"{place} has its levels in another order than the other table")
 
 
@@ -138,7 +175,8 @@ def labels(column: Column) -> tuple[list[Any], Array]:
     """The distinct values, and which of them each known row has."""
     if column.values.dtype.kind == "O":
         codes = {label: code for code, label in enumerate(dict.fromkeys(column.values))}
-        return list(codes), np.fromiter(map(codes.__getitem__, column.values), np.intp)
+        composed = [normalize("NFC", label) if isinstance(label, str) else label for label in codes]
+        return composed, np.fromiter(map(codes.__getitem__, column.values), np.intp)
     distinct, which = np.unique(column.values, return_inverse=True)
     if column.holds not in (TIMES, DURATIONS):
         return distinct.tolist(), which
@@ -197,9 +235,9 @@ def numbers(kind: Any, facts: Mapping[str, Any], placed: Placed) -> Array:
     place, column = placed
     if kind == "numeric":
         return _offsets(placed, int(facts["low"]) if 2**52 < abs(facts["low"]) < 2**100 else 0)
-    if kind == "ordinal":
+    if kind == "ordinal" and not facts.get("by_value"):
         return _level_codes(facts["levels"], placed)
-    if kind == "rank":
+    if kind in ("rank", "ordinal"):
         return _ranks(facts["levels"], placed)
     if column.holds == TIMES or (column.holds == DURATIONS and kind != "log"):
         raise TypeError(f"{place} holds {column.holds}; make numbers of them for this kind")
@@ -223,10 +261,15 @@ def _refuse(faults: Array, placed: Placed, reason: str) -> None:
 
 
 def _level_codes(levels: list[Any], placed: Placed) -> Array:
-    codes = {level: code for code, level in enumerate(levels)}
+    """A new level of an ordered column lies half a step after the known one before it."""
+    codes: dict[Any, float] = {level: code for code, level in enumerate(levels)}
+    before = -1.0
+    for level in _as_labels(placed[1].levels) if placed[1].levels else ():
+        before = codes.get(level, before)
+        codes.setdefault(level, before + 0.5)
     distinct, which = labels(placed[1])
-    found = np.array([codes.get(label, -1) for label in distinct], float)[which]
-    _refuse(found < 0, placed, f"which is not among its levels {levels[:20]}")
+    found = np.array([codes.get(label, np.nan) for label in distinct], float)[which]
+    _refuse(np.isnan(found), placed, f"which is not among its levels {levels[:20]}")
     return found
 
 

@@ -103,10 +103,15 @@ def _check_scale(value: Any, width: int) -> str | tuple[Array, Array]:
     return offset, spread
 
 
+def _by_column(band: Array) -> Array:
+    """NumPy is slow to reduce over short rows."""
+    return np.asfortranarray(band) if band.shape[1] < 32 else band
+
+
 def _ranges(bands: Bands, width: int) -> tuple[Array, Array]:
     """Of the known values. A column with none is all 0."""
     low = high = np.full(width, np.nan)
-    for band in bands():
+    for band in map(_by_column, bands()):
         low, high = np.fmin(low, np.fmin.reduce(band)), np.fmax(high, np.fmax.reduce(band))
     return np.nan_to_num(low), np.nan_to_num(high)
 
@@ -120,12 +125,14 @@ def _moments(bands: Bands, width: int, cross: bool) -> tuple[Array, Array, Array
     low, high = _ranges(bands, width)
     unit = np.ldexp(1.0, np.frexp(high / 2 - low / 2)[1].clip(-1000, 1000))
     count, mean, sums = np.zeros(width), np.zeros(width), np.zeros((width,) * (1 + cross))
-    for band in bands():
+    for band in map(_by_column, bands()):
         band = band / unit - low / unit
-        known = band == band
-        added = known.sum(axis=0)
-        middle = band.sum(axis=0, where=known) / added.clip(1)
-        band = np.where(known, band - middle, 0)
+        unknown = np.isnan(band)
+        added = len(band) - unknown.sum(axis=0) if unknown.any() else np.full(width, len(band))
+        band[unknown] = 0
+        middle = band.sum(axis=0) / added.clip(1)
+        band -= middle
+        band[unknown] = 0
         shift, share = middle - mean, added / (count + added).clip(1)
         if cross:
             sums += band.T @ band + np.outer(shift, shift) * count * share

@@ -11,7 +11,7 @@ import numpy as np
 from nearwise._inputs import align, is_narrow, read, reordering
 from nearwise._inputs.bits import Bits
 from nearwise._inputs.dense import Columns, column_names
-from nearwise._inputs.items import Sets
+from nearwise._inputs.items import SET_COLUMNS, Sets, is_empty_list
 from nearwise._inputs.sparse import Sparse
 from nearwise._inputs.strings import Strings, is_strings, read_strings
 from nearwise._inputs.tables import Table, read_table
@@ -69,12 +69,16 @@ def open_inputs(
     if x is ABSENT or y is None:
         name, data = (names[1], y) if x is ABSENT else (names[0], x)
         sources, columns = {name: _read(metric, data, name, one_row=False)}, column_names(data)
+    elif is_empty_list(y) and not is_empty_list(x) and "tables" not in metric.data:
+        other, columns = _read(metric, x, names[0], one_row=search), None
+        like = _Like(other.shape[1], None, isinstance(other, Strings))
+        sources = {names[0]: other, names[1]: _read_like(metric, y, names, like, one_row=False)}
     else:
         model, columns = _read(metric, y, names[1], one_row=False), column_names(y)
         like = _Like(model.shape[1], columns, isinstance(model, Strings))
         other = model if x is y else _read_like(metric, x, names, like, one_row=search)
         sources = {names[0]: other, names[1]: model}
-        if not search and params and not isinstance(model, Table) and reordering(x, columns, names):
+        if not search and params and _are_shuffled(column_names(x), columns):
             _refuse_positions(params)
     space = _choose(option, metric, params, sources, columns, search)
     (first, source), (last, model) = next(iter(sources.items())), next(reversed(sources.items()))
@@ -114,6 +118,8 @@ def _read_like(
         return read_strings(data, names[0], one_row=one_row)
     if "tables" in metric.data:  # whose space matches their columns
         return read_table(data, names[0], one_row=one_row)
+    if is_empty_list(data):  # which says nothing of its kind
+        return Sets([]) if like.width == SET_COLUMNS else np.empty((0, like.width), bool)
     if metric is CUSTOM:
         source = read_anything(data, names[0], one_row=one_row)
     else:
@@ -124,8 +130,12 @@ def _read_like(
     return align(source, order, like.width, names)
 
 
+def _are_shuffled(columns: Columns, model: Columns) -> bool:
+    return columns != model and {*(columns or ())} == {*(model or ())}
+
+
 def _refuse_positions(params: Mapping[str, Any]) -> None:
-    for key in BY_COLUMN:
+    for key in (*BY_COLUMN, "kinds"):
         if params.get(key) is not None and not is_named(params[key]):
             raise ValueError(
                 f"X and Y have their columns in different orders, so {key} could follow either. "
@@ -152,7 +162,9 @@ def _choose(
     if Strings not in kinds and given.get("processor") is not None:
         raise TypeError("processor is only for strings")
     if Strings in kinds and metric.name == "hamming":
-        name, strings = teachers[-1]
+        name, strings = next(
+            (side for side in teachers[::-1] if len(side[1])), next(iter(sources.items()))
+        )
         width = max([1, *map(len, strings[:1].processed(given.get("processor"), name).texts)])
     if Sets in kinds:
         given = _for_sets(metric, given, [sets for _, sets in teachers])
@@ -191,7 +203,8 @@ def _are_booleans(metric: Metric, sources: dict[str, Any]) -> bool:
 def _for_sets(metric: Metric, given: Mapping[str, Any], teachers: list[Sets]) -> Mapping[str, Any]:
     if given.get("w") is not None:
         raise TypeError("w needs columns, which sets do not have; pass a sparse matrix instead")
-    if "universe" not in metric.parameters or given.get("universe") is not None:
+    counts_absences = "universe" in metric.parameters and given.get("normalize") is not False
+    if not counts_absences or given.get("universe") is not None:
         return given
     elements = set().union(*(row for sets in teachers for row in sets.sets))
     return {**given, "universe": max(1, len(elements))}

@@ -8,7 +8,7 @@ from nearwise._metrics.recipes import Recipe
 from nearwise._types import Array
 
 Rows: TypeAlias = Any  # what a space adopts: it has a `shape`, a length, and rows by slice or array
-FilterName = Literal["tiles", "screen", "boxes", "postings", "panels"]
+FilterName = Literal["tiles", "screen", "boxes", "postings", "panels", "letters"]
 
 
 class Space:

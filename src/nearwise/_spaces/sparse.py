@@ -84,6 +84,11 @@ class SetSpace(SparseSpace):
         elements = list(chain.from_iterable(source.sets))
         numbers = dict.fromkeys(elements)
         new = [element for element in numbers if element not in known]
+        if (needed := len(known) + len(new)) > self.params.get("universe", needed):
+            raise ValueError(
+                f"with {name} there are {needed} distinct elements, but {self.metric.name} counts "
+                f"absences among {self.params['universe']}. Pass their whole number as universe=."
+            )
         if remember:
             known.update(zip(new, count(len(known))))
             numbers = known

@@ -1,9 +1,5 @@
 """Strings. RapidFuzz computes every distance; the kernels only choose the pairs of a search."""
 
-import math
-import time
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,11 +20,6 @@ _MODULES = {
     "jaro": "Jaro",
     "jaro_winkler": "JaroWinkler",
 }
-_FEWEST_IN_BLOCK = 12  # with fewer rows on a side, pair by pair is faster
-_BLOCK_ROWS = 512  # enough to repay reading the other side again
-_FIRST_BLOCK_WORK = 1 << 29
-_BLOCK_SECONDS = 0.08  # between looks at Ctrl-C and progress
-_BLOCK_PAIRS = 1 << 22
 
 
 class StringSpace(Space):
@@ -69,66 +60,20 @@ class StringSpace(Space):
     def measure(
         self, queries: engine.Rows, data: engine.Rows, single: bool, tile_work: int = 0
     ) -> engine.Measure:
-        few = min(queries.count, data.count) < _FEWEST_IN_BLOCK
-        fill = None if few else partial(self._fill, queries, data)
-        return engine.StringMeasure(self.formula, queries, data, single, self._scorer, fill)
+        return engine.StringMeasure(self.formula, queries, data, single, self._scorer, self._fill)
 
-    def _fill(
-        self,
-        queries: engine.Rows,
-        data: engine.Rows,
-        layout: int,
-        out: Array,
-        threads: int,
-        progress: Callable[[int], None] | None,
-    ) -> None:
-        """RapidFuzz's matrices put many queries in one vector, so they beat any loop of pairs."""
+    def _fill(self, x: list[str], y: list[str], out: Array) -> None:
         from rapidfuzz.process import cdist
 
-        x, y = _texts(queries), _texts(data)
-        work = max(self.row_work(queries.entries), self.row_work(data.entries))
-        pairs, top, condensed = _FIRST_BLOCK_WORK // work + 1, 0, layout == engine.CONDENSED
-        while top < len(x):
-            left = top if condensed else 0
-            height = max(pairs // (len(y) - left), min(_BLOCK_ROWS, math.isqrt(pairs)))
-            bottom = min(top + (min(height, _BLOCK_ROWS) if condensed else height), len(x))
-            while left < len(y):
-                right, began = min(left + pairs // (bottom - top) + 1, len(y)), time.perf_counter()
-                target = None if condensed else out[top:bottom, left:right]
-                in_place = target is not None and target.flags.c_contiguous
-                block = target if in_place else np.empty((bottom - top, right - left), out.dtype)
-                cdist(
-                    x[top:bottom], y[left:right], scorer=self._function, workers=threads, out=block
-                )
-                if target is None:
-                    _condense(block, top, left, len(y), out)
-                elif not in_place:
-                    target[...] = block
-                if progress is not None:
-                    progress(block.size)
-                pace = _BLOCK_SECONDS / (time.perf_counter() - began)
-                pairs, left = min(int(block.size * pace) + 1, 8 * pairs, _BLOCK_PAIRS), right
-            top = bottom
+        cdist(x, y, scorer=self._function, out=out)
 
     def filters(self, farthest: bool) -> tuple[FilterName, ...]:
-        return () if farthest else ("panels",)
+        return () if farthest else ("letters",)
 
     def prepare_filter(
         self, name: FilterName, data: engine.Rows, edges: Array | None, single: bool, threads: int
     ) -> engine.Filter:
         return engine.StringPanels(data, edges, threads)
-
-
-def _condense(block: Array, top: int, left: int, n: int, out: Array) -> None:
-    for i, row in enumerate(block, top):
-        first = max(left, i + 1)
-        at = i * (2 * n - i - 3) // 2 + first - 1
-        out[at : at + len(row[first - left :])] = row[first - left :]
-
-
-def _texts(rows: engine.Rows) -> list[str]:
-    texts: list[str] = rows.entries.texts
-    return texts if rows.row_numbers is None else [texts[row] for row in rows.row_numbers]
 
 
 class LetterSpace(DenseSpace):

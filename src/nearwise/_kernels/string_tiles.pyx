@@ -1,0 +1,98 @@
+# Blocks of distances between strings, from RapidFuzz's own matrices. Those put many strings in one
+# vector, so they beat any loop of pairs.
+cimport cython
+from libc.math cimport sqrt
+from libc.string cimport memcpy
+
+from nearwise._kernels.simd cimport LANES64
+
+import numpy as np
+
+cdef enum:
+    STRING_BLOCK_WORK = 1 << 27  # some 10 ms
+    STRING_BLOCK_SIDE = 512
+    FEWEST_STRINGS = 8  # on a side, for a block to repay reading the other
+
+
+@cython.final
+cdef class StringMeasure(Measure):
+    """Rows are (start, stop) in `entries.letters`, and `row_entries` is the work of a pair.
+
+    `fill(x, y, out)` gives the distances between two lists of `entries.texts`.
+    """
+    cdef Scorer scorer
+    cdef object fill
+    cdef Py_ssize_t side  # of a block
+
+    def __cinit__(self, formula, Rows queries, Rows data, single, scorer, fill):
+        self.scorer = scorer
+        self.fill = fill
+        self.columns = max(queries.row_entries, data.row_entries)
+        self.side = <Py_ssize_t>sqrt(<double>STRING_BLOCK_WORK / self.columns) + 1
+        self.side = min(self.side, <Py_ssize_t>STRING_BLOCK_SIDE)
+
+    cdef Pairs pairs(self, Worker worker):
+        cdef StringPairs pairs = StringPairs.__new__(StringPairs)
+        pairs.serve(self, worker)
+        pairs.scorer = self.scorer
+        pairs.query_letters = letters_of(self.queries)
+        pairs.data_letters = letters_of(self.data)
+        pairs.query = -1
+        return pairs
+
+    cdef Tiles tiles(self, Worker worker, Py_ssize_t query_rows, Py_ssize_t data_rows):
+        cdef StringTiles tiles = StringTiles.__new__(StringTiles)
+        cdef double[::1] block = np.empty(query_rows * data_rows + 1)
+        tiles.pairs = self.pairs(worker)
+        tiles.exact = self.scorer.edits != JARO and self.scorer.edits != WINKLER
+        tiles.errors = worker.errors = []
+        tiles.storage = block.base
+        tiles.block = &block[0]
+        return tiles
+
+    cdef Py_ssize_t query_block_rows(self, Py_ssize_t threads) noexcept:
+        return self.side
+
+    cdef Py_ssize_t data_block_rows(self, Py_ssize_t most) noexcept:
+        return round_up(min(self.side, self.data.count), LANES64)
+
+    cdef bint too_thin(self, Py_ssize_t queries, Py_ssize_t rows) noexcept nogil:
+        return min(queries, rows) < FEWEST_STRINGS
+
+
+cdef list texts_of(Rows rows, Py_ssize_t start, Py_ssize_t stop):
+    cdef list texts = rows.entries.texts
+    return [texts[rows.row_number(position)] for position in range(start, stop)]
+
+
+@cython.final
+@cython.internal
+cdef class StringTiles(Tiles):
+    cdef double* block
+    cdef object storage
+    cdef list errors
+
+    cdef void prepare_data(self) noexcept nogil:
+        with gil:
+            try:
+                self.fill_block(<StringMeasure>self.pairs.measure)
+            except BaseException as error:
+                self.errors.append(error)
+                self.pairs.fault[0] = RAISED
+
+    cdef fill_block(self, StringMeasure measure):
+        x, y = texts_of(measure.queries, self.i0, self.i1), texts_of(measure.data, self.j0, self.j1)
+        measure.fill(x, y, self.storage[: len(x) * len(y)].reshape(len(x), len(y)))
+
+    cdef void compute(
+        self, Py_ssize_t i, Py_ssize_t count, Py_ssize_t first, void* out, Py_ssize_t stride
+    ) noexcept nogil:
+        cdef Py_ssize_t q, rows = self.j1 - self.j0
+        for q in range(count):
+            memcpy(
+                <double*>out + q * stride, self.block + (i + q - self.i0) * rows,
+                rows * sizeof(double)
+            )
+
+    cdef double reach(self, double limit) noexcept nogil:
+        return limit if self.exact else limit + JARO_SLACK
