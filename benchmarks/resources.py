@@ -75,7 +75,16 @@ def _resident(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def _delay(call: Callable[[], Any], after: float) -> float:
+def with_peak(call: Callable[[], Any]) -> tuple[Any, float, int]:
+    """The result, the seconds taken, and the most that resident memory grew by."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = _resident("VmRSS")
+    start = time.perf_counter()
+    result = call()
+    return result, time.perf_counter() - start, _resident("VmHWM") - before
+
+
+def interrupt_delay(call: Callable[[], Any], after: float) -> float:
     timer = threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT))
     start = time.perf_counter()
     try:
@@ -91,16 +100,11 @@ def _delay(call: Callable[[], Any], after: float) -> float:
 def measure(name: str) -> str:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     call, allowance = CASES[name]()
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = _resident("VmRSS")
-    start = time.perf_counter()
-    result = call()
-    seconds = time.perf_counter() - start
-    peak = _resident("VmHWM") - before
+    result, seconds, peak = with_peak(call)
     parts = [result, *getattr(result, "__dict__", {}).values()]
     output = sum(part.nbytes for part in parts if isinstance(part, np.ndarray))
     del result, parts
-    delay = max(_delay(call, after) for after in INTERRUPT_AFTER)
+    delay = max(interrupt_delay(call, after) for after in INTERRUPT_AFTER)
     sizes = (output / MB, (peak - output) / MB, allowance / MB + 64, 1000 * delay)
     return f"| {name} | {seconds:.2f} | {' | '.join(f'{size:,.0f}' for size in sizes)} |"
 

@@ -20,7 +20,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork or a
 
 
 def test_import_is_light(run_python):
-    heavy = "{'scipy', 'sklearn', 'pandas', 'tqdm', 'psutil'}"
+    heavy = "{'scipy', 'sklearn', 'pandas', 'tqdm', 'psutil', 'dask'}"
     assert run_python(f"import sys, nearwise; print({heavy} & set(sys.modules))") == "set()"
 
 
@@ -29,7 +29,7 @@ def test_other_instruction_sets(other, run_python):
     program = f"""
         import pytest, nearwise
         nearwise.show_config()
-        skip = "not other_instruction_sets and not test_docs"
+        skip = "not other_instruction_sets and not test_docs and not test_dask"
         raise SystemExit(pytest.main(["-qx", "-k", skip, {str(Path(__file__).parent)!r}]))
     """
     assert f"instruction set: {other}" in run_python(program, timeout=500, NEARWISE_ISA=other)
@@ -77,6 +77,17 @@ def test_container_limits(groups, files, tmp_path, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert _machine.default_threads() == 1
     assert _machine.available_memory() <= 9
+
+
+def test_container_room_counts_other_processes_but_not_cached_files(tmp_path, monkeypatch):
+    files = {"groups": "0::/", "memory.max": "1000000000"}
+    for name, text in {**files, "memory.stat": "anon 990000000\nfile 9000000\nshmem 0"}.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(_machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(_machine, "_OWN_CGROUPS", tmp_path / "groups")
+    assert list(_machine._container_room(own=5)) == [10_000_000]
+    with pytest.raises(MemoryError, match=r"0\.07 GB needed"):
+        nw.cdist(np.zeros((3000, 1)))
 
 
 @linux_only

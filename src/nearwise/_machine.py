@@ -2,8 +2,10 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise, zip_longest
 from pathlib import Path
 
 from nearwise._kernels import AVAILABLE, INSTRUCTION_SET, engine
@@ -11,6 +13,10 @@ from nearwise._version import __version__
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
+_MEMORY_SETTINGS = (  # of versions 2 and 1: the controller, its limit, and what cannot be dropped
+    ("", "memory.max", ("anon", "shmem")),
+    ("memory", "memory.limit_in_bytes", ("total_rss", "total_shmem")),
+)
 _ALWAYS_FITS = 32 << 20  # bytes; asking the system would cost more than such a job
 
 
@@ -52,10 +58,26 @@ def default_threads() -> int:
 def available_memory() -> int:
     import psutil
 
-    limits = [*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")]
-    used = psutil.Process().memory_info().rss
-    room = [int(limit) - used for (limit,) in limits if limit.isdigit()]
-    return int(min([psutil.virtual_memory().available, *room]))
+    process = psutil.Process()
+    usage = process.memory_info()
+    # Pages of mapped files do not count, since the system drops them when it needs the room.
+    own = usage.rss - getattr(usage, "shared", 0)
+    room = [psutil.virtual_memory().available, *_container_room(own)]
+    if sys.platform == "linux":
+        for kind, used in ((psutil.RLIMIT_DATA, usage.data), (psutil.RLIMIT_AS, usage.vms)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                room.append(limit - used)
+    return max(0, int(min(room)))
+
+
+def _container_room(own: int) -> Iterator[int]:
+    """Under each control group's limit, beside what all of its processes hold."""
+    for controller, setting, held in _MEMORY_SETTINGS:
+        limits, usages = (_cgroup_values(controller, file) for file in (setting, "memory.stat"))
+        for limit, words in zip_longest(limits, usages, fillvalue=[""]):
+            if limit[0].isdigit():
+                used = sum(int(size) for name, size in pairwise(words) if name in held)
+                yield int(limit[0]) - max(own, used)
 
 
 def fits_in_memory(size: float) -> bool:

@@ -1,5 +1,6 @@
 """The options that every call takes: dtype, threads and progress."""
 
+import re
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ FLOAT64 = np.dtype(np.float64)
 
 _WORK_PER_THREAD = 200_000  # column steps; less does not repay waking a thread
 _MOST_THREADS = 1024  # libgomp ends the process if it cannot start a thread
+_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
 def positive_integer(value: Any, name: str) -> int:
@@ -20,6 +22,21 @@ def positive_integer(value: Any, name: str) -> int:
     if value < 1:
         raise ValueError(f"{name} must be at least 1, not {value}")
     return int(value)
+
+
+def byte_count(value: Any, name: str) -> int:
+    """From a number of bytes, or from text such as "256MB" or "1.5 GiB"."""
+    if isinstance(value, str):
+        if not (found := _SIZE.fullmatch(value)):
+            raise ValueError(f'{name} must be a size such as "256MB" or "2GiB", not {value!r}')
+        number, prefix, binary = found.groups("")
+        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+        value = float(number) * (1024 if binary else 1000) ** power
+    if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
+        raise TypeError(f'{name} must be a number of bytes or a size like "256MB", not {value!r}')
+    if not 1 <= value < np.inf:
+        raise ValueError(f"{name} must be finite and at least 1 byte, not {value}")
+    return round(float(value))
 
 
 def float_type(dtype: DType, name: str = "dtype") -> np.dtype[Any]:
@@ -45,6 +62,11 @@ def choose_threads(threads: int | None, work: int, most: int | None = None) -> i
     return min(default_threads(), work // _WORK_PER_THREAD)
 
 
+def check_progress(option: ProgressOption) -> None:
+    if option and option is not True and not callable(option):
+        raise TypeError(f"progress must be True, False or a callable, not {option!r}")
+
+
 class Progress:
     """Turns the kernels' counts of pairs into a tqdm bar or calls of `option(done, total)`."""
 
@@ -56,8 +78,8 @@ class Progress:
             from tqdm.auto import tqdm
 
             self.bar = tqdm(total=total, unit=" pairs", unit_scale=True)
-        elif option and not callable(option):
-            raise TypeError(f"progress must be True, False or a callable, not {option!r}")
+        elif option:
+            check_progress(option)
 
     def __call__(self, pairs: int) -> None:
         self._advance(min(pairs, self.total - 1 - self.done))  # repeated work must not finish it

@@ -1,18 +1,30 @@
 """Distance matrices."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from nearwise._blocking import RowBlocks, converts_whole, fill_by_slabs
 from nearwise._inputs.bits import Bits
-from nearwise._inputs.dense import as_array
+from nearwise._inputs.dense import as_array, is_stored
+from nearwise._inputs.mapped import file_span
 from nearwise._inputs.sparse import is_sparse
 from nearwise._kernels import engine
 from nearwise._machine import require_memory
+from nearwise._matrix import PAIR_WORK, Report
 from nearwise._metrics import BY_NAME, MetricOption
-from nearwise._options import Progress, choose_threads, choose_types, float_type
+from nearwise._options import (
+    Progress,
+    byte_count,
+    check_progress,
+    choose_threads,
+    choose_types,
+    float_type,
+)
 from nearwise._spaces import Inputs, open_inputs
+from nearwise._spaces.deferred import adopted, check_rows, row_work
 from nearwise._types import Array, Data, DType, ProgressOption
 
 _SMALL_CALLS = {  # the formulas that take any plain array as it is
@@ -20,7 +32,10 @@ _SMALL_CALLS = {  # the formulas that take any plain array as it is
     for name, metric in BY_NAME.items()
     if metric.family == "Minkowski" or metric.name in ("cosine", "dot")
 }
-_PAIR_WORK = 8  # finishing and writing a distance costs about this many column steps
+_WAYS_OUT = (
+    "Pass a np.memmap as out=, take the rows in turn from cdist_blocks, keep only the nearest "
+    "with knn or within, or halve float64 results with dtype=np.float32."
+)
 
 
 def cdist(
@@ -44,6 +59,7 @@ def cdist(
     metric : str or callable
         A name in `metrics()`, with its parameters as further keywords; or `f(u, v)`, which is slow.
     out : (n, m) float32 or float64 array, optional
+        A `np.memmap` takes a result that is larger than memory.
     dtype : float32 or float64, optional
         The result's type. By default float32 if all inputs are float32 or float16. float64 also
         computes in float64; float32 narrows only the result.
@@ -63,10 +79,10 @@ def cdist(
         small = engine.small_matrix(_SMALL_CALLS, metric, layout, X, X if Y is None else Y)
         if small is not None:
             return small
-    inputs = open_inputs(metric, params, X, Y, search=False)
+    inputs = _open(metric, params, X, Y, layout, out, dtype)
     layout = layout if inputs.space.recipe.symmetric else engine.RECTANGLE
     shape = len(inputs.x), len(inputs.y)
-    return _fill(inputs, layout, shape, _apart(out, X, Y), dtype, threads, progress)
+    return _fill(inputs, layout, shape, out, dtype, threads, progress)
 
 
 def pdist(
@@ -91,11 +107,11 @@ def pdist(
         small = engine.small_matrix(_SMALL_CALLS, metric, engine.CONDENSED, X, X)
         if small is not None:
             return small
-    inputs = open_inputs(metric, params, X, None, search=False)
+    inputs = _open(metric, params, X, None, engine.CONDENSED, out, dtype)
     if not (inputs.space.recipe.symmetric or callable(metric)):
         raise ValueError(f"{metric} is not symmetric, so pdist's half is not enough; use cdist")
-    shape = (len(inputs.x) * (len(inputs.x) - 1) // 2,)
-    return _fill(inputs, engine.CONDENSED, shape, _apart(out, X), dtype, threads, progress)
+    shape = _shape(engine.CONDENSED, len(inputs.x), len(inputs.y))
+    return _fill(inputs, engine.CONDENSED, shape, out, dtype, threads, progress)
 
 
 def paired(
@@ -119,12 +135,92 @@ def paired(
     """
     if Y is None:
         raise TypeError("paired needs Y, with a row for each row of X")
-    _, x, y, _ = inputs = open_inputs(metric, params, X, Y, search=False)
-    if len(x) != len(y):
-        raise ValueError(
-            f"X has {len(x)} rows but Y has {len(y)}; paired needs the same number, cdist does not"
-        )
-    return _fill(inputs, engine.PAIRED, (len(x),), _apart(out, X, Y), dtype, threads, progress)
+    inputs = _open(metric, params, X, Y, engine.PAIRED, out, dtype)
+    return _fill(inputs, engine.PAIRED, (len(inputs.x),), out, dtype, threads, progress)
+
+
+def cdist_blocks(
+    X: Data,
+    Y: Data = None,
+    metric: MetricOption = "euclidean",
+    *,
+    memory: int | str = "256MB",
+    dtype: DType = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+    **params: Any,
+) -> Iterator[tuple[slice, Array]]:
+    """Yields `(rows, cdist(X, Y)[rows])` for consecutive slices of rows, equal to the bit.
+
+    The inputs are checked at the call, and each block is a new array. Options as in `cdist`.
+
+    Parameters
+    ----------
+    memory : int or str
+        Bytes, or a size such as "256MB" or "2GiB". It covers the block being made, the one before
+        it that a loop still holds, and any rows that have to be read or converted.
+
+    Examples
+    --------
+    >>> import nearwise as nw
+    >>> for rows, block in nw.cdist_blocks([[0], [1], [5]], memory=48):
+    ...     print(rows.start, block)
+    0 [[0. 1. 5.]]
+    1 [[1. 0. 4.]]
+    2 [[5. 4. 0.]]
+    """
+    budget = byte_count(memory, "memory")
+    check_progress(progress)
+    space, x, y, narrow = inputs = open_inputs(metric, params, X, Y, search=False, stream=True)
+    single, result_type = choose_types(narrow, dtype)
+    pairs = len(x) * len(y)
+    threads = choose_threads(threads, _work(inputs, pairs), space.most_threads)
+    blocks = RowBlocks(inputs, single, result_type, budget, threads)
+    require_memory(blocks.bytes_needed, "the blocks", "Lower memory=.")
+    _check_inputs(inputs)
+
+    def reporting() -> Iterator[tuple[slice, Array]]:
+        with Progress(progress, pairs) as report:
+            yield from blocks.compute(Y is None and space.recipe.symmetric, report)
+
+    return reporting()
+
+
+def _open(
+    metric: MetricOption,
+    params: dict[str, Any],
+    X: Data,
+    Y: Data,
+    layout: int,
+    out: Array | None,
+    dtype: DType,
+) -> Inputs:
+    """Refuses a result that has no room before any row is read to learn parameters."""
+
+    def vet(n: int, m: int, narrow: bool) -> None:
+        if layout == engine.PAIRED and n != m:
+            raise ValueError(
+                f"X has {n} rows but Y has {m}; paired needs the same number, cdist does not"
+            )
+        shape = _shape(layout, n, m)
+        if out is None:
+            size = math.prod(shape) * choose_types(narrow, dtype)[1].itemsize
+            require_memory(size, "the distances", _WAYS_OUT)
+        else:
+            _check_out(out, shape, dtype)
+            _check_apart(out, X, Y)
+
+    return open_inputs(metric, params, X, Y, search=False, stream=True, vet=vet)
+
+
+def _shape(layout: int, n: int, m: int) -> tuple[int, ...]:
+    if layout == engine.CONDENSED:
+        return (n * (n - 1) // 2,)
+    return (n,) if layout == engine.PAIRED else (n, m)
+
+
+def _work(inputs: Inputs, pairs: int) -> int:
+    return pairs * (row_work(inputs.space, inputs.x) + PAIR_WORK)
 
 
 def _fill(
@@ -136,44 +232,43 @@ def _fill(
     threads: int | None,
     progress: ProgressOption,
 ) -> Array:
-    space, x, y, narrow = inputs
     pairs = math.prod(shape)
-    if out is not None:
-        _check_out(out, shape, dtype)
-        dtype = out.dtype
-    single, result_type = choose_types(narrow, dtype)
-    work = pairs * (space.row_work(x) + _PAIR_WORK)
-    threads = choose_threads(threads, work, space.most_threads)
+    single, result_type = choose_types(inputs.narrow, dtype if out is None else out.dtype)
+    threads = choose_threads(threads, _work(inputs, pairs), inputs.space.most_threads)
     if out is not None or pairs == 0:  # else the kernels check, as they read
         _check_inputs(inputs)
     if out is None:
-        require_memory(
-            pairs * result_type.itemsize,
-            "the distances",
-            "Use knn or within, dtype=np.float32, or a np.memmap as out=.",
-        )
         out = np.empty(shape, result_type)
     if pairs == 0:
         return out
-    queries = space.for_kernels(space.convert(x, single))
-    data = queries if y is x else space.for_kernels(space.convert(y, single))
+    fill = _fill_whole if converts_whole(inputs) else fill_by_slabs
     try:
-        measure = space.measure(queries, data, single, work * (layout != engine.PAIRED))
         if progress:
             with Progress(progress, pairs) as report:
-                engine.fill_matrix(measure, layout, out, threads, report)
+                fill(inputs, layout, single, out, threads, report)
         else:
-            engine.fill_matrix(measure, layout, out, threads, None)
+            fill(inputs, layout, single, out, threads, None)
     except engine.BadValue:
         _check_inputs(inputs)
         raise
     return out
 
 
+def _fill_whole(
+    inputs: Inputs, layout: int, single: bool, out: Array, threads: int, report: Report
+) -> None:
+    space, x, y, _ = inputs
+    queries = space.for_kernels(space.convert(adopted(x), single))
+    data = queries if y is x else space.for_kernels(space.convert(adopted(y), single))
+    tile_work = 0 if layout == engine.PAIRED else _work(inputs, out.size)
+    measure = space.measure(queries, data, single, tile_work)
+    engine.fill_matrix(measure, layout, out, threads, report)
+
+
 def _check_inputs(inputs: Inputs) -> None:
-    inputs.space.check(inputs.x, "X")
+    check_rows(inputs.space, inputs.x, "X")
     if inputs.y is not inputs.x:
-        inputs.space.check(inputs.y, "Y")
+        check_rows(inputs.space, inputs.y, "Y")
 
 
 def _check_out(out: Array, shape: tuple[int, ...], dtype: DType) -> None:
@@ -188,13 +283,16 @@ def _check_out(out: Array, shape: tuple[int, ...], dtype: DType) -> None:
         raise ValueError("out must be writeable and aligned; np.empty makes such an array")
 
 
-def _apart(out: Array | None, *inputs: Data) -> Array | None:
-    """`out`, unless it overlaps the user's own objects, which reading may have copied."""
-    if isinstance(out, np.ndarray):
-        for data in inputs:
-            if not isinstance(data, list | tuple | None) and np.shares_memory(out, _values(data)):
-                raise ValueError("out overlaps an input; give it memory of its own")
-    return out
+def _check_apart(out: Array, *inputs: Data) -> None:
+    """From the user's own objects, which reading may have copied."""
+    target = file_span(out)
+    for data in inputs:
+        if isinstance(data, list | tuple | None) or is_stored(data):
+            continue
+        values = _values(data)
+        source = file_span(values) if target else None
+        if np.shares_memory(out, values) or (target and source and target.overlaps(source)):
+            raise ValueError("out overlaps an input; give it memory of its own")
 
 
 def _values(data: Data) -> Array:

@@ -1,14 +1,14 @@
 """Runs a search over the data, segment by segment, adding to one set of results."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from nearwise import _planning
 from nearwise._inputs.selection import Selection
 from nearwise._kernels import engine
-from nearwise._segments import Segment, converted_rows, cut_into_segments, kept_filter
+from nearwise._segments import Segment, Slabs, converted_rows, kept_filter, query_batches
 from nearwise._spaces import FilterName, Rows, Space
 from nearwise._spaces.dense import DenseSpace
 from nearwise._types import Array
@@ -47,17 +47,19 @@ class Passes:
     threads: int
     results: engine.Results
     report: Callable[[int], None] | None
+    batches: Slabs = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.batches = query_batches(self.space, self.queries, self.single)
 
     def search(self, segment: Segment) -> None:
         chosen = self._choose(segment)
         if chosen is None:
             return
         side, skipper = chosen
-        for start, stop, _ in cut_into_segments(self.space, self.queries, indexed=False):
-            if self.among_themselves and (start, stop) == segment[:2]:
-                queries = _Side(side.rows, start)
-            else:
-                queries = _Side(self.space.convert(self.queries[start:stop], self.single), start)
+        all_at_hand = self.among_themselves and len(side.rows) == len(self.data)
+        for start, rows in [(0, side.rows)] if all_at_hand else self.batches:
+            queries = _Side(rows, start)
             if isinstance(skipper, engine.Boxes):
                 queries.order = self._nearby_first(queries, side, skipper)
             outcomes = self._run(queries, side, skipper, may_guess=True)

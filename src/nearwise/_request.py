@@ -14,14 +14,24 @@ from nearwise._machine import fits_in_memory, require_memory
 from nearwise._options import Progress, choose_threads, choose_types, positive_integer
 from nearwise._passes import Passes
 from nearwise._results import PADDING, Matches, Neighbors
-from nearwise._segments import Segment
+from nearwise._segments import Segment, cut_into_segments
 from nearwise._spaces import Inputs
+from nearwise._spaces.deferred import check_rows, is_read_lazily, row_work
 from nearwise._types import Array, DType, ProgressOption
 
 _ROW_WORK = 8  # reading or preparing a data row costs about as much as this many queries
 _UNDEFINED_ENTRIES = 1 << 18  # listed at a time
 _FORECAST_PAIRS = 4096
+_FORECAST_READS = 256  # pairs, where each row may cost a chunk from storage
 _FORECAST_FROM = 10**8  # pairs; a smaller search ends about as soon as its forecast
+
+
+def read_k(k: Any, n: int, m: int, among_themselves: bool, selective: bool) -> int:
+    count = positive_integer(k, "k")
+    if count > m - among_themselves and n and not selective:
+        rows = f"{m - 1} other rows" if among_themselves else f"{m} rows"
+        raise ValueError(f"k is {k}, but the data has only {rows}; lower k")
+    return count
 
 
 class Request:
@@ -29,7 +39,7 @@ class Request:
         self,
         inputs: Inputs,
         among_themselves: bool,
-        segments: Iterable[Segment],
+        segments: Iterable[Segment] | None,  # an index's own
         allow: Any,
         by: Any,
         dtype: DType,
@@ -44,16 +54,13 @@ class Request:
             read_selection(allow, by, n, m, among_themselves) if self.selective else EVERYTHING
         )
         self.single, self.result_type = choose_types(narrow, dtype)
-        self.row_work = self.space.row_work(self.data)
+        self.row_work = row_work(self.space, self.data)
         work = (n + _ROW_WORK) * m * (self.row_work + _ROW_WORK)
         self.threads = choose_threads(threads, work, self.space.most_threads)
         self.key_type = np.dtype(np.float32 if self.single else np.float64)
 
     def nearest(self, k: int, farthest: bool) -> Neighbors:
-        k = positive_integer(k, "k")
-        if k > self.m - self.among_themselves and self.n and not self.selective:
-            rows = f"{self.m - 1} other rows" if self.among_themselves else f"{self.m} rows"
-            raise ValueError(f"k is {k}, but the data has only {rows}; lower k")
+        k = read_k(k, self.n, self.m, self.among_themselves, self.selective)
         require_memory(
             self.n * k * (8 + self.key_type.itemsize),
             "the neighbours",
@@ -73,7 +80,8 @@ class Request:
         """A short list has every defined distance, so the other admitted rows are at NaN."""
         k = indices.shape[1]
         short = np.flatnonzero(filled < k)
-        rows, starts, counts = self.selection.admitted_rows(short, self.m)
+        listed = self.m if self.selective else min(self.m, k + 1)  # later rows are never needed
+        rows, starts, counts = self.selection.admitted_rows(short, listed)
         own = self.selection.admits(short, short) if self.among_themselves else 0
         wanting = np.flatnonzero(counts - own > filled[short])
         step = max(1, _UNDEFINED_ENTRIES // k)
@@ -129,8 +137,13 @@ class Request:
                 results,
                 report if self.progress or watch else None,
             )
+            segments = self.segments
+            if segments is None:
+                segments = cut_into_segments(
+                    self.space, self.data, queries=self.queries, k=results.k
+                )
             with self._naming_bad_rows():
-                for segment in self.segments if self.n else ():
+                for segment in segments if self.n else ():
                     passes.search(segment)
 
     @contextmanager
@@ -142,9 +155,9 @@ class Request:
             raise
 
     def _check_inputs(self, data_too: bool) -> None:
-        self.space.check(self.queries, "queries")
+        check_rows(self.space, self.queries, "queries")
         if data_too:
-            self.space.check(self.data, "data", self.selection.allowed)
+            check_rows(self.space, self.data, "data", self.selection.allowed)
 
     def _narrow(self, distances: Array) -> Array:
         if distances.dtype == self.result_type:
@@ -182,6 +195,8 @@ class Request:
     def _forecast_matches(self, radius: float) -> float:
         """A count that the matches almost surely exceed, from a random sample of pairs."""
         size = min(_FORECAST_PAIRS, max(64, (1 << 21) // (self.row_work + 1)))
+        if is_read_lazily(self.queries) or is_read_lazily(self.data):
+            size = min(size, _FORECAST_READS)
         random = np.random.default_rng(0)
         i, j = random.integers(self.n, size=size), random.integers(self.m, size=size)
         admitted = self.selection.admits(i, j)

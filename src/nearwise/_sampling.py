@@ -1,5 +1,7 @@
 """Choices that a few sample rows settle. They affect speed, never a promise."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from nearwise._kernels import engine
@@ -15,10 +17,29 @@ _TOLERABLE_RISK = 0.02  # the share of pairs that may need recomputing
 _PLAIN = {"square": engine.Formula("square"), "absolute": engine.Formula("absolute")}
 
 
+class TileForm(NamedTuple):
+    """All that the bits of a dense tile depend on, besides its rows."""
+
+    single: bool
+    expanded: bool
+    centre: Array | None  # one row
+
+    def measure(
+        self, formula: engine.Formula, queries: engine.Rows, data: engine.Rows
+    ) -> engine.Measure:
+        centre = None if self.centre is None else engine.Rows(self.centre)
+        return engine.DenseMeasure(formula, queries, data, self.single, self.expanded, centre)
+
+
+def _spread(count: int, columns: int) -> Array:
+    """Row numbers from 0. Of that many rows, they would be all."""
+    size = min(count, _SAMPLE_ROWS, max(8, _SAMPLE_VALUES // columns))
+    return np.arange(size) * count // size
+
+
 def sample_rows(formula: engine.Formula, rows: engine.Rows, single: bool) -> Array:
     """Evenly spread dense rows, as the metric transforms them."""
-    size = min(rows.count, _SAMPLE_ROWS, max(8, _SAMPLE_VALUES // rows.columns))
-    picks = np.arange(size) * rows.count // size
+    picks = _spread(rows.count, rows.columns)
     picks = picks if rows.row_numbers is None else rows.row_numbers[picks]
     sample = rows.array[picks].astype("f" if single else "d", "C")
     if formula.unit_rows:
@@ -64,7 +85,7 @@ def screen_frame(formula: engine.Formula, sample: Array) -> tuple[Array, float]:
 
 
 @np.errstate(all="ignore")
-def _tile_form(formula: engine.Formula, x: Array, y: Array) -> tuple[bool, engine.Rows | None]:
+def _try_expanding(formula: engine.Formula, x: Array, y: Array) -> tuple[bool, Array | None]:
     """Whether few sample pairs cancel when expanded, and the centre that helps them not to."""
     single, absolute = x.dtype == np.float32, formula.step_name == "absolute"
     centre = None
@@ -83,7 +104,40 @@ def _tile_form(formula: engine.Formula, x: Array, y: Array) -> tuple[bool, engin
         return bool(at_risk.mean() < _TOLERABLE_RISK), None
     bulks = ((np.abs if absolute else np.square)(rows).sum(axis=1) for rows in (x, y))
     safe = totals > engine.cancellation_share(formula, single) * np.add.outer(*bulks)
-    return bool(safe.mean() > 1 - _TOLERABLE_RISK), engine.Rows(centre[np.newaxis])
+    return bool(safe.mean() > 1 - _TOLERABLE_RISK), centre[np.newaxis]
+
+
+def _is_worth_sampling(formula: engine.Formula, columns: int, tile_work: int) -> bool:
+    return tile_work >= _WORTH_SAMPLING and (
+        formula.unit_rows or columns >= _EXPANDED_COLUMNS.get(formula.step_name, np.inf)
+    )
+
+
+def sample_numbers(
+    formula: engine.Formula, shape: tuple[int, int], columns: int, tile_work: int
+) -> tuple[Array, Array]:
+    """The rows of each side from which `tile_form` decides as it would from all."""
+    if _is_worth_sampling(formula, columns, tile_work):
+        return _spread(shape[0], columns), _spread(shape[1], columns)
+    return np.arange(1), np.arange(1)
+
+
+def tile_form(
+    formula: engine.Formula, queries: engine.Rows, data: engine.Rows, single: bool, tile_work: int
+) -> TileForm:
+    """`tile_work` is the number of column steps that will be taken in tiles.
+
+    An expanded form saves an instruction a column, but close pairs cancel in it and must be
+    recomputed one by one.
+    """
+    expanded, centre = formula.unit_rows, None
+    if _is_worth_sampling(formula, data.columns, tile_work):
+        x, y = sample_rows(formula, queries, single), sample_rows(formula, data, single)
+        expanded, centre = _try_expanding(formula, x[::2], y[len(y) > 1 :: 2])
+    if centre is None and formula.linear is not None:  # left open, each block would use its own
+        first = 0 if data.row_numbers is None else data.row_numbers[0]
+        centre = data.array[first : first + 1].astype("f" if single else "d", "C")
+    return TileForm(single, expanded, centre)
 
 
 def make_measure(
@@ -93,15 +147,6 @@ def make_measure(
     single: bool,
     tile_work: int = 0,
 ) -> engine.Measure:
-    """`tile_work` is the number of column steps that will be taken in tiles.
-
-    An expanded form saves an instruction a column, but close pairs cancel in it and must be
-    recomputed one by one.
-    """
-    form: tuple[bool, engine.Rows | None] = formula.unit_rows, None
-    if tile_work >= _WORTH_SAMPLING and (
-        formula.unit_rows or data.columns >= _EXPANDED_COLUMNS.get(formula.step_name, np.inf)
-    ):
-        x, y = sample_rows(formula, queries, single), sample_rows(formula, data, single)
-        form = _tile_form(formula, x[::2], y[len(y) > 1 :: 2])
-    return engine.DenseMeasure(formula, queries, data, single, *form)
+    if tile_work < _WORTH_SAMPLING:  # the same form, sooner
+        return engine.DenseMeasure(formula, queries, data, single, formula.unit_rows)
+    return tile_form(formula, queries, data, single, tile_work).measure(formula, queries, data)

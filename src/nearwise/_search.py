@@ -5,7 +5,6 @@ from typing import Any
 from nearwise._metrics import MetricOption
 from nearwise._request import Request
 from nearwise._results import Matches, Neighbors
-from nearwise._segments import cut_into_segments
 from nearwise._spaces import Inputs, open_inputs
 from nearwise._types import Data, DType, ProgressOption
 
@@ -31,6 +30,7 @@ def knn(
     queries : (n, d) array-like, or (d,) for one
     data : (m, d) array-like, optional
         Without it the queries are searched among themselves, each left out of its own list.
+        Either input may be larger than memory: a `np.memmap`, or a Zarr or HDF5 array.
     k : int
     metric : str or callable
         As in `cdist`. Parameters that are left out are learnt from `data`.
@@ -50,7 +50,7 @@ def knn(
     >>> distances, indices
     (array([[1., 3.]]), array([[2, 1]]))
     """
-    inputs = open_inputs(metric, params, queries, data, search=True)
+    inputs = open_inputs(metric, params, queries, data, search=True, stream=True)
     return _request(inputs, data is None, allow, by, dtype, threads, progress).nearest(k, farthest)
 
 
@@ -75,9 +75,9 @@ def within(
     >>> nw.within([[0], [1], [5], [2]], radius=1).groups()
     array([0, 0, 1, 0])
     """
-    inputs = open_inputs(metric, params, queries, data, search=True)
+    inputs = open_inputs(metric, params, queries, data, search=True, stream=True)
     return _request(inputs, data is None, allow, by, dtype, threads, progress).within(radius)
 
 
 def _request(inputs: Inputs, among_themselves: bool, *options: Any) -> Request:
-    return Request(inputs, among_themselves, cut_into_segments(inputs.space, inputs.y), *options)
+    return Request(inputs, among_themselves, None, *options)

@@ -14,7 +14,8 @@ from nearwise._types import Array, Data
 _EXACT_INTEGERS = 2**53  # float64 holds every integer up to here
 _KERNEL_TYPES = frozenset(np.dtype(code) for code in "fdbhilqBHILQ?")
 _FLOAT_TYPES = frozenset(np.dtype(code) for code in "fd")
-_SLICE_VALUES = 1 << 20  # checks take this many at a time, to stay small and interruptible
+_SLICE_VALUES = 1 << 18  # checks take this many at a time, to stay small and interruptible
+_IN_MEMORY = ("__array_interface__", "__dlpack__", "tobytes", "tocsr", "packed")
 
 Columns = tuple[Any, ...] | None
 
@@ -117,16 +118,17 @@ def check_finite(
     if array.dtype.kind != "f":
         return
     for rows in slices(array):
-        finite = np.isfinite(array[rows])
-        if array.itemsize > 8:
-            finite &= abs(array[rows]) <= sys.float_info.max
+        part = array[rows]
+        finite = np.isfinite(part)
+        if part.itemsize > 8:
+            finite &= abs(part) <= sys.float_info.max
         if missing:
-            finite |= np.isnan(array[rows])
+            finite |= np.isnan(part)
         if chosen is not None:
             finite[~chosen[rows]] = True
         if not finite.all():
             row, column = np.argwhere(~finite)[0]
-            raise not_finite(array[rows][row, column], name, rows.start + row, column) from None
+            raise not_finite(part[row, column], name, rows.start + row, column) from None
 
 
 def not_finite(value: Any, name: str, row: int, column: int) -> ValueError:
@@ -143,8 +145,8 @@ def check_kind(dtype: np.dtype[Any], name: str) -> None:
 
 
 def slices(array: Any, values: int = _SLICE_VALUES) -> Iterator[slice]:
-    step = max(1, values // array.shape[1])
-    return (slice(start, start + step) for start in range(0, len(array), step))
+    rows, step = array.shape[0], max(1, values // array.shape[1])
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
 def _cell(name: str, row: int, column: int, columns: Columns) -> str:
@@ -167,7 +169,22 @@ def _reshaping_advice(array: Array) -> str:
     return "Use .reshape(-1, 1) for a single column or .reshape(1, -1) for a single row."
 
 
+def is_stored(data: Data) -> bool:
+    """Whether it has rows by slice, and is not one of the kinds that NumPy reads in place."""
+    shape = None if isinstance(data, np.ndarray) else getattr(data, "shape", None)
+    return (
+        isinstance(shape, Sequence)
+        and len(shape) == 2
+        and all(isinstance(size, int | np.integer) and size > 0 for size in shape)
+        and hasattr(data, "__getitem__")
+        and not any(hasattr(data, attribute) for attribute in _IN_MEMORY)
+        and column_names(data) is None
+    )
+
+
 def as_array(data: Data, name: str) -> Array:
+    if not hasattr(data, "__array__") and is_stored(data):
+        data = data[0 : data.shape[0]]
     if hasattr(data, "detach"):  # a tensor: NumPy takes neither gradients nor bfloat16
         data = data.detach()
         data = data.float() if str(data.dtype).endswith("bfloat16") else data
@@ -190,9 +207,9 @@ def _inexact(value: int, place: str) -> ValueError:
     )
 
 
-def _rounded_cells(array: Array) -> Iterator[tuple[int, int]]:
-    for rows in slices(array) if array.dtype.kind in "iu" and array.itemsize == 8 else ():
-        part = array[rows]
+def _rounded_cells(array: Data, dtype: np.dtype[Any]) -> Iterator[tuple[int, int]]:
+    for rows in slices(array) if dtype.kind in "iu" and dtype.itemsize == 8 else ():
+        part = np.asarray(array[rows])
         if int(part.min()) >= -_EXACT_INTEGERS and int(part.max()) <= _EXACT_INTEGERS:
             continue
         with np.errstate(invalid="ignore"):
@@ -201,13 +218,14 @@ def _rounded_cells(array: Array) -> Iterator[tuple[int, int]]:
         yield from ((rows.start + row, column) for row, column in np.argwhere(changed)[:1])
 
 
-def holds_exactly(array: Array) -> bool:
-    return not any(_rounded_cells(array))
+def holds_exactly(array: Data, dtype: np.dtype[Any] | None = None) -> bool:
+    """`dtype` is for stored arrays, which may not declare theirs."""
+    return not any(_rounded_cells(array, array.dtype if dtype is None else dtype))
 
 
 def check_integers(array: Array, describe: Callable[[int, int], str]) -> None:
     """Refuse integers that float64 would round. `describe` words a row and column."""
-    for row, column in _rounded_cells(array):
+    for row, column in _rounded_cells(array, array.dtype):
         raise _inexact(array[row, column], describe(row, column))
 
 

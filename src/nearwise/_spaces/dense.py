@@ -11,7 +11,7 @@ from nearwise._inputs.dense import check_finite, is_kernel_ready, kernel_ready, 
 from nearwise._inputs.sparse import Sparse, to_dense
 from nearwise._kernels import engine
 from nearwise._machine import require_memory
-from nearwise._sampling import make_measure, sample_rows, screen_frame
+from nearwise._sampling import TileForm, make_measure, sample_rows, screen_frame, tile_form
 from nearwise._spaces.base import FilterName, Rows, Space
 from nearwise._spaces.sparse import SparseSpace, suits_sparse
 from nearwise._types import Array
@@ -43,7 +43,7 @@ class DenseSpace(Space):
     def _encode(self, codes: Array, remember: bool) -> Array:
         numbers, known = dict.fromkeys(codes.flat), self.vocabulary
         for code in numbers:
-            if isinstance(code, Real) and abs(code) < 1e308 and float(code) == code:
+            if _is_plain_number(code):
                 numbers[code] = float(code)
             else:
                 number = known.setdefault(code, len(known)) if remember else known.get(code, -1)
@@ -89,7 +89,7 @@ class DenseSpace(Space):
     @np.errstate(all="ignore")
     def _transform(self, rows: Rows, dtype: type) -> Array:
         assert self.recipe.transform is not None
-        result = np.empty((0, self.width), dtype)
+        result: Array = np.empty((0, self.width), dtype)
         for part, band in zip(slices(rows, _BAND_VALUES), bands(rows), strict=True):
             band = self.recipe.transform(band)
             if part.start == 0:
@@ -115,6 +115,11 @@ class DenseSpace(Space):
             return engine.RuleMeasure(self.formula, queries, data, self._is_single(single))
         return make_measure(self.formula, queries, data, self._is_single(single), tile_work)
 
+    def tile_form(
+        self, queries: engine.Rows, data: engine.Rows, single: bool, tile_work: int
+    ) -> TileForm:
+        return tile_form(self.formula, queries, data, self._is_single(single), tile_work)
+
     def filters(self, farthest: bool) -> tuple[FilterName, ...]:
         formula = self.formula
         boxes: tuple[FilterName, ...] = () if farthest or formula.signed_values else ("boxes",)
@@ -139,6 +144,11 @@ class DenseSpace(Space):
     ) -> engine.Tree:
         leaf_rows = leaf_rows or (32 if rows.columns <= 4 else 96)
         return engine.Tree(rows, self.formula, self._is_single(single), edges, leaf_rows, threads)
+
+
+def _is_plain_number(code: Any) -> bool:
+    size = abs(code) if issubclass(type(code), Real) else np.inf
+    return bool(size < 1e308 and float(code) == code)
 
 
 def check_values(rows: Rows, name: str, missing: bool, chosen: Array | None = None) -> None:
