@@ -10,12 +10,14 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
+from rapidfuzz.distance import Levenshtein
 from scipy import sparse
 from scipy.spatial import distance
 
@@ -82,7 +84,8 @@ def _search_file(path: Path, queries: np.ndarray, place: str) -> tuple[Any, floa
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     data = np.array(mapped(path)) if place == "memory" else mapped(path)
-    return with_peak(partial(nw.knn, queries, data, K))[:2]
+    runs = [with_peak(partial(nw.knn, queries, data, K))[:2] for _ in range(1 + (place != "disk"))]
+    return min(runs, key=itemgetter(1))
 
 
 def memmap(folder: Path) -> Iterator[Row]:
@@ -116,7 +119,24 @@ def _block_inputs(kind: str) -> tuple[Any, Any, str]:
     if kind == "sparse":
         x, y = (sparse.random_array((len(z), 20_000), density=0.002, rng=len(z)) for z in (x, y))
         return x.tocsr(), y.tocsr(), "cosine"
+    if kind == "levenshtein":
+        x, y = (
+            ["".join(word) for word in np.array([*"abcdefghij"])[(z[:, :12] * 10).astype(int)]]
+            for z in (x, y)
+        )
+    if kind == "gower":
+        x, y = (z[:, :8] for z in (x, y))
     return (x > 0.5, y > 0.5, kind) if kind == "jaccard" else (x, y, kind)
+
+
+def _last_corner(x: Any, y: Any, metric: str) -> Any:
+    if metric == "levenshtein":
+        return [[Levenshtein.distance(a, b) for b in y[-50:]] for a in x[-50:]]
+    if metric == "gower":
+        ranges = np.ptp(np.vstack([x, y]), axis=0)
+        return abs((x[-50:, np.newaxis] - y[-50:]) / ranges).mean(axis=2)
+    x, y = (z[-50:].toarray() if sparse.issparse(z) else z[-50:] for z in (x, y))
+    return distance.cdist(x, y, metric)
 
 
 def _blocks(kind: str, memory: str) -> tuple[float, float, int]:
@@ -127,16 +147,15 @@ def _blocks(kind: str, memory: str) -> tuple[float, float, int]:
             pass
 
     peak = with_peak(loop)[2]
-    seconds, direct = best_times(loop, partial(nw.cdist, *inputs))
+    seconds, direct = best_times(loop, partial(nw.cdist, *inputs), turns=4)
     whole = nw.cdist(*inputs)
     assert all((block == whole[at]).all() for at, block in nw.cdist_blocks(*inputs, memory=memory))
-    x, y = (z[-50:].toarray() if sparse.issparse(z) else z[-50:] for z in inputs[:2])
-    assert_allclose(whole[-50:, -50:], distance.cdist(x, y, inputs[2]), 1e-5, 2e-6)
+    assert_allclose(whole[-50:, -50:], _last_corner(*inputs), 1e-5, 2e-6)
     return seconds, direct, peak
 
 
 def blocks(folder: Path) -> Iterator[Row]:
-    kinds = ("euclidean", "correlation", "jaccard", "sparse")
+    kinds = ("euclidean", "correlation", "jaccard", "sparse", "gower", "levenshtein")
     for kind, memory in (*((kind, "256MB") for kind in kinds), ("euclidean", "32MB")):
         seconds, direct, peak = apart(_blocks, kind, memory)
         yield (
@@ -167,22 +186,22 @@ def _search_store(folder: Path, kind: str) -> str:
     import zarr
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    queries, rows = uniform(2000), uniform(1_000_000)
+    queries, rows = uniform(2000), uniform(500_000)
     with h5py.File(folder / "rows.h5", "w") as file:
         create = partial(zarr.create_array, folder / "zarr")
         create = create if kind == "Zarr" else partial(file.create_dataset, "rows")
         search = partial(nw.knn, queries, create(data=rows, chunks=(8192, COLUMNS)), K)
-        found, seconds, peak = with_peak(search)
+        found, _, peak = with_peak(search)
+        seconds, direct = best_times(search, partial(nw.knn, queries, rows, K), turns=2)
         delay = max(interrupt_delay(search, after) for after in INTERRUPT_AFTER)
-    expected, direct, _ = with_peak(partial(nw.knn, queries, rows, K))
-    check_same(found, expected)
+    check_same(found, nw.knn(queries, rows, K))
     times = f"{direct / seconds:.2f}x in memory: {seconds:.2f} s, {direct:.2f} s"
     return f"{times}; peak {peak / MB:.0f} MB; Ctrl-C in {1000 * delay:.0f} ms"
 
 
 def stores(folder: Path) -> Iterator[Row]:
     for kind, packing in (("Zarr", "zstd"), ("HDF5", "uncompressed")):
-        yield f"`knn` 2000x1000000x128, {kind}, {packing}", apart(_search_store, folder, kind), ""
+        yield f"`knn` 2000x500000x128, {kind}, {packing}", apart(_search_store, folder, kind), ""
 
 
 def dask(folder: Path) -> Iterator[Row]:

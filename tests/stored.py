@@ -1,6 +1,7 @@
 """Inputs of each kind, and an array that records how it is read."""
 
 import numpy as np
+import polars as pl
 from numpy.testing import assert_array_equal
 from scipy.sparse import csr_array
 
@@ -43,6 +44,17 @@ def _with_gaps(rng, count):
     return np.where(rng.random((count, 3)) < 0.5, np.nan, rng.integers(3, size=(count, 3)))
 
 
+def _words(rng, count, lengths=(0, 9)):
+    return ["".join(rng.choice([*"abé"], rng.integers(*lengths))) for _ in range(count)]
+
+
+def _table(rng, count):
+    days = np.datetime64("2020-01-01") + rng.integers(400, size=count)
+    return pl.DataFrame(
+        {"size": _with_gaps(rng, count)[:, 0], "tag": _words(rng, count, (1, 3)), "day": days}
+    )
+
+
 # A metric, its parameters, and a maker of rows.
 KINDS = {
     "fortran": ("euclidean", {}, lambda rng, n: np.asfortranarray(_numbers(rng, n))),
@@ -57,6 +69,10 @@ KINDS = {
     "bits": ("hamming", {}, lambda rng, n: nw.Bits(np.packbits(_numbers(rng, n) > 0, axis=1))),
     "sets": ("russellrao", {}, _sets),
     "codes": ("hamming", {}, lambda rng, n: rng.choice(["a", "b", "c"], (n, 6))),
+    "strings": ("levenshtein", {"processor": lambda text: text[1:]}, _words),
+    "shares of strings": ("jaro_winkler", {}, _words),
+    "letters": ("hamming", {}, lambda rng, n: _words(rng, n, (5, 6))),
+    "table": ("gower", {"min_overlap": 3}, _table),
     "callable": (lambda u, v: abs(u - v).max() + u[0], {}, lambda rng, n: rng.random((n, 2))),
 }
 

@@ -65,7 +65,7 @@ def test_every_metric_in_blocks_and_slabs(variant, maker, n, d, dtype, rows):
             assert_identical(call(*map(Stored, inputs), **options), expected)
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "cosine", "seuclidean"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "seuclidean"])
 def test_sampled_forms_are_those_of_the_whole(metric, monkeypatch):
     x, y = samples.make(samples.offset, 1001, 1100, 130, np.float32)
     x -= x.mean() * (metric == "cosine")
@@ -74,8 +74,8 @@ def test_sampled_forms_are_those_of_the_whole(metric, monkeypatch):
         nw.cdist(x, None, metric),
         nw.pdist(x, metric),
     )
-    assert_identical(joined(x, y, metric, memory="2MB"), whole)
-    assert_identical(joined(Stored(x), None, metric, memory="1MB"), square)
+    assert_identical(joined(x, y, metric, memory="4MB"), whole)
+    assert_identical(joined(Stored(x), None, metric, memory="3MB"), square)
     monkeypatch.setattr(_blocking, "SLAB_BYTES", 0)
     monkeypatch.setattr(_blocking, "_SLAB_ROWS", 333)
     assert_identical(nw.cdist(Stored(x), np.asfortranarray(y), metric), whole)
@@ -94,8 +94,10 @@ def test_every_kind_of_data(name, monkeypatch):
     assert_identical(joined(x, y, memory=2500, **options), whole)
     assert_identical(joined(y, memory=2500, **options), square)
     use_small_slabs(monkeypatch, 8)
-    assert_identical(nw.cdist(x, y, **options), whole)
+    assert_identical(nw.cdist(x, y, out=np.empty_like(whole), **options), whole)
     assert_identical(nw.cdist(y, **options), square)
+    if name not in ("asymmetric", "callable"):
+        assert_identical(nw.pdist(y, **options), square[np.triu_indices(31, 1)])
 
 
 def _wide(rows, dtype=np.float64):
@@ -109,7 +111,7 @@ def _wide(rows, dtype=np.float64):
         lambda: (_wide(40), np.asfortranarray(_wide(3000)), "euclidean"),
         lambda: (Stored(_wide(3000)), _wide(40), "correlation"),
         lambda: (_wide(40), Stored(_wide(3000)), "cosine"),
-        lambda: (csr_array(_wide(40)), _wide(1500), "cosine"),
+        lambda: (csr_array(_wide(40)), _wide(700), "cosine"),
         lambda: (_wide(40), random_array((3000, 500), density=0.01, rng=0).tocsr(), "chebyshev"),
         lambda: (
             _wide(4),

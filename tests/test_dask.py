@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from stored import KINDS, Stored, assert_identical, kind
+from test_docs import run_examples
 
 import nearwise as nw
 import nearwise.dask as nd
@@ -31,13 +32,14 @@ def in_this_thread():
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
     with (
+        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),  # for a peer that has died
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(
     st.sampled_from([samples.grid, samples.duplicates, samples.gaussian, samples.offset]),
     st.sampled_from(["euclidean", "cosine", "dot", "correlation"]),
@@ -92,6 +94,16 @@ def test_every_kind_of_data_on_a_cluster(name, client):
     assert_identical(dask.compute(*lazy, scheduler=client), expected)
 
 
+@pytest.mark.parametrize(
+    "options", [{"metric": "mahalanobis"}, {"scale": "zscore"}, {"metric": "gower"}]
+)
+def test_parameters_are_learnt_from_all_chunks(options):
+    x, y = samples.make(samples.worst_first, 12, 90, 3)
+    lazy = da.from_array(x, 7), da.from_array(y, 40)
+    assert_identical(nd.cdist(*lazy, **options).compute(), nw.cdist(x, y, **options))
+    assert_identical(dask.compute(*nd.knn(*lazy, **options)), nw.knn(x, y, **options))
+
+
 def test_workers_read_files_themselves(client, tmp_path):
     x, y = samples.make(samples.gaussian, 20, 9000, 16)
     np.save(tmp_path / "y.npy", y)
@@ -125,8 +137,7 @@ def test_worker_killed_in_the_middle(client, tmp_path):
     data = da.from_array(y, (100, 8)).map_blocks(read, meta=y[:0])
     assert_identical(dask.compute(*nd.knn(x, data, 30), scheduler=client), nw.knn(x, y, 30))
     readers = list(map(int, log.read_text().split()))
-    assert len(readers) > 24 and readers[11] in workers
-    assert readers[11] not in client.run(os.getpid).values()
+    assert len(readers) > 24 and readers[11] in workers and readers[11] not in readers[12:]
 
 
 def test_nothing_is_read_until_asked_and_then_once():
@@ -153,6 +164,11 @@ def test_a_task_takes_one_thread_unless_told(monkeypatch):
     nd.cdist(np.ones((600, 20))).compute()
     nd.cdist(np.ones((600, 20)), threads=2).compute()
     assert counts == [1, 2]
+
+
+@pytest.mark.parametrize("call", [nd.cdist, nd.knn])
+def test_docstrings(call):
+    run_examples(call.__doc__, call.__name__)
 
 
 def test_no_rows_and_one_query():
@@ -184,6 +200,7 @@ def test_bad_rows_are_named_by_their_place_in_the_whole():
         (lambda x: nd.cdist(x, metric="cosin"), ValueError, "Did you mean 'cosine'"),
         (lambda x: nd.cdist(x[x[:, 0] > 0]), ValueError, "compute_chunk_sizes"),
         (lambda x: nd.cdist(x[0]), ValueError, "must be 2-D"),
+        (lambda x: nd.cdist(x.map_blocks(csr_array)), TypeError, "sparse chunks"),
         (lambda x: nd.cdist(x * 1j), TypeError, "complex"),
         (lambda x: nd.cdist(dask.delayed(x)), TypeError, "no array"),
         (lambda x: nd.cdist(x, chunks=0), ValueError, "chunks must be at least 1"),

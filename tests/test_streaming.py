@@ -144,6 +144,18 @@ def test_codes_that_float64_would_round_are_read_whole():
     assert nw.pdist(Stored(codes), "hamming") == 0.5
 
 
+def test_gower_reads_stored_rows_whole():
+    x, y = samples.make(samples.grid, 5, 30, 3)
+    assert_identical(nw.knn(Stored(x), Stored(y), 4, "gower"), nw.knn(x, y, 4, "gower"))
+
+
+def test_learning_reads_the_data_twice_more():
+    x, y = samples.make(samples.gaussian, 5, 9000, 10)
+    data = Stored(y)
+    assert_identical(nw.knn(x, data, 4, "seuclidean"), nw.knn(x, y, 4, "seuclidean"))
+    assert sum(data.reads) == 3 * len(y)
+
+
 def test_store_that_returns_other_rows_than_asked():
     rows = Stored(np.ones((5, 2)))
     rows.shape = 9, 2
@@ -161,7 +173,7 @@ def test_hopeless_radius_is_refused_from_a_few_reads():
 def test_progress_runs_across_segments_and_may_stop_the_search(monkeypatch):
     x, y = samples.make(samples.gaussian, 40, 2000, 20)
     index, reports = nw.Index(y), []
-    use_small_segments(monkeypatch, 4000)
+    use_small_segments(monkeypatch, 20_000)
     with pytest.raises(ZeroDivisionError):
         index.knn(Stored(x), progress=lambda *report: 1 / 0)
     found = nw.knn(Stored(x), Stored(y), progress=lambda *report: reports.append(report))

@@ -11,7 +11,7 @@ from nearwise._inputs.lazy import numbering_rows
 from nearwise._inputs.selection import Selection
 from nearwise._inputs.sparse import to_dense
 from nearwise._kernels import engine
-from nearwise._matrix import Matrix
+from nearwise._matrix import Matrix, Run
 from nearwise._metrics import MetricOption
 from nearwise._options import FLOAT32, FLOAT64
 from nearwise._request import Request
@@ -54,8 +54,7 @@ def adopt_block(job: Job, label: Block, source: Data) -> Block:
     space = job.space()
     with numbering_rows(label.name, label.numbers):
         if not isinstance(source, Bits):
-            missing = "missing" in space.metric.data or callable(job.metric)
-            source = read_dense(source, label.name, missing=missing)
+            source = read_dense(source, label.name, missing="missing" in space.metric.data)
         return as_block(label, space.adopt(source, label.name, remember=False))
 
 
@@ -74,10 +73,11 @@ def fill_block(
     space = job.space()
     out = np.empty((len(x.rows), len(y.rows)), job.result_type)
     matrix = Matrix(space, shape, job.single, square, form)
-    rows, columns = (space.convert(block.rows, job.single) for block in (x, y))
-    corner = x.numbers.start, y.numbers.start
+    rows, columns = (
+        Run.of(side.numbers.start, space.convert(side.rows, job.single)) for side in (x, y)
+    )
     try:
-        matrix.fill(rows, columns, corner, out, job.threads, None)
+        matrix.fill(rows, columns, out, job.threads, None)
     except engine.BadValue:
         _name_bad_row(space, x, y)
         raise

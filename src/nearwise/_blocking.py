@@ -1,14 +1,15 @@
 """Matrices whose inputs or results are too large to hold at once."""
 
 from collections.abc import Iterator
+from itertools import chain, starmap
 
 import numpy as np
 
 from nearwise._kernels import engine
-from nearwise._matrix import Matrix, Report
+from nearwise._matrix import Matrix, Report, Run
 from nearwise._segments import Slabs
-from nearwise._spaces import Inputs, Rows
-from nearwise._spaces.deferred import slab_bytes
+from nearwise._spaces import Inputs
+from nearwise._spaces.deferred import VALUE_BYTES, slab_bytes
 from nearwise._types import Array
 
 SLAB_BYTES = 32 << 20  # of converted rows, for each side
@@ -17,6 +18,7 @@ _LARGEST_SLAB = 256 << 20  # up to this many bytes
 _TILE = 512, 4096  # of a triangle, computed apart and then written to its places
 
 # Shares of the budget of `cdist_blocks`.
+_COPIED_SHARE = 1 / 2  # the most that gives way to inputs that are already `copied`
 _KEPT_SHARE = 1 / 2  # Y is converted once if it takes no more
 _SLAB_SHARE = 1 / 16  # a slab is still alive while the next is read and converted
 _SCRATCH_SHARE = 1 / 4
@@ -30,6 +32,8 @@ def _slab_rows(inputs: Inputs) -> int:
 
 def converts_whole(inputs: Inputs) -> bool:
     space, x, y, _ = inputs
+    if (len(x) + len(y)) * space.width * VALUE_BYTES <= SLAB_BYTES:
+        return True
     return max(len(x) * slab_bytes(space, x), len(y) * slab_bytes(space, y)) <= SLAB_BYTES
 
 
@@ -53,49 +57,37 @@ def fill_by_slabs(
             engine.fill_matrix(measure, layout, out[start : start + len(x)], threads, report)
         return
     matrix = _settle(inputs, out.size, single, layout == engine.SQUARE_OF_SELF)
-    for top, x in xs:
+    for x in starmap(Run.of, xs):
         if layout == engine.RECTANGLE:
-            _fill_rows(matrix, x, top, ys, out[top : top + len(x)], threads, report)
-            continue
-        _fill_triangle(matrix, x, x, (top, top), out, threads, report)
-        for left, y in ys.starting_at(top + len(x)):
-            _fill_triangle(matrix, x, y, (top, left), out, threads, report)
+            _fill_rows(matrix, x, ys, out[x.start : x.stop], threads, report)
+        else:
+            for y in chain([x], starmap(Run.of, ys.starting_at(x.stop))):
+                _fill_triangle(matrix, x, y, out, threads, report)
 
 
-def _fill_rows(
-    matrix: Matrix, x: Rows, top: int, ys: Slabs, out: Array, threads: int, report: Report
-) -> None:
-    for left, y in ys:
-        matrix.fill(x, y, (top, left), out[:, left : left + len(y)], threads, report)
+def _fill_rows(matrix: Matrix, x: Run, ys: Slabs, out: Array, threads: int, report: Report) -> None:
+    for y in starmap(Run.of, ys):
+        matrix.fill(x, y, out[:, y.start : y.stop], threads, report)
 
 
 def _fill_triangle(
-    matrix: Matrix,
-    x: Rows,
-    y: Rows,
-    corner: tuple[int, int],
-    out: Array,
-    threads: int,
-    report: Report,
+    matrix: Matrix, x: Run, y: Run, out: Array, threads: int, report: Report
 ) -> None:
     """The part of a block that is not under the diagonal, into a square or condensed `out`."""
-    height, width = _TILE
 
-    def report_both_halves(pairs: int) -> None:
+    def report_written(pairs: int) -> None:
         if report is not None:
             report(pairs * out.ndim)
 
-    for i in range(0, len(x), height):
-        for j in range(max(0, corner[0] + i - corner[1]), len(y), width):
-            rows, columns = x[i : i + height], y[j : j + width]
-            top, left = corner[0] + i, corner[1] + j
-            tile = np.empty((len(rows), len(columns)), out.dtype)
-            matrix.fill(rows, columns, (top, left), tile, threads, report_both_halves)
+    for rows in x.cut(_TILE[0]):
+        for columns in y.cut(_TILE[1], skip_to=rows.start):
+            tile = np.empty((rows.size, columns.size), out.dtype)
+            matrix.fill(rows, columns, tile, threads, report_written)
             if out.ndim == 1:
-                _write_condensed(tile, top, left, matrix.shape[0], out)
+                _write_condensed(tile, rows.start, columns.start, matrix.shape[0], out)
             else:
-                out[top : top + len(rows), left : left + len(columns)] = tile
-                out[left : left + len(columns), top : top + len(rows)] = tile.T
+                out[rows.start : rows.stop, columns.start : columns.stop] = tile
+                out[columns.start : columns.stop, rows.start : rows.stop] = tile.T
 
 
 def _write_condensed(tile: Array, top: int, left: int, n: int, out: Array) -> None:
@@ -112,7 +104,13 @@ class RowBlocks:
     """
 
     def __init__(
-        self, inputs: Inputs, single: bool, dtype: np.dtype[np.floating], memory: int, threads: int
+        self,
+        inputs: Inputs,
+        single: bool,
+        dtype: np.dtype[np.floating],
+        memory: int,
+        copied: int,
+        threads: int,
     ) -> None:
         space, x, y, _ = self.inputs = inputs
         self.single, self.dtype, self.threads = single, dtype, threads
@@ -122,6 +120,7 @@ class RowBlocks:
                 f"memory is {memory:,} bytes, but one row of distances takes {result:,}; "
                 "raise it, or pass the shorter input as Y"
             )
+        memory -= min(copied, int(memory * _COPIED_SHARE))
         self.width = max(1, len(y))
         held = len(y) * y_bytes
         if held > memory * _KEPT_SHARE:
@@ -142,5 +141,5 @@ class RowBlocks:
         for top, x in Slabs(space, queries, self.single, self.height):
             block = np.empty((len(x), len(data)), self.dtype)
             if matrix is not None:
-                _fill_rows(matrix, x, top, ys, block, self.threads, report)
+                _fill_rows(matrix, Run.of(top, x), ys, block, self.threads, report)
             yield slice(top, top + len(x)), block

@@ -17,7 +17,7 @@ _MEMORY_SETTINGS = (  # of versions 2 and 1: the controller, its limit, and what
     ("", "memory.max", ("anon", "shmem")),
     ("memory", "memory.limit_in_bytes", ("total_rss", "total_shmem")),
 )
-_ALWAYS_FITS = 32 << 20  # bytes; asking the system would cost more than such a job
+ALWAYS_FITS = 32 << 20  # bytes; asking the system would cost more than such a job
 
 
 def _cgroup_values(controller: str, file: str) -> Iterator[list[str]]:
@@ -81,7 +81,7 @@ def _container_room(own: int) -> Iterator[int]:
 
 
 def fits_in_memory(size: float) -> bool:
-    return size <= _ALWAYS_FITS or size <= available_memory()
+    return size <= ALWAYS_FITS or size <= available_memory()
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:

@@ -1,8 +1,9 @@
 """Fills any block of a distance matrix with the bits that the whole would have there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from itertools import product
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +18,37 @@ Report = Callable[[int], None] | None
 PAIR_WORK = 8  # finishing and writing a distance costs about this many column steps
 _TILED_FROM = 4  # with fewer rows on a side, dense kernels may go pair by pair, and round otherwise
 _PADDED_RUN = 4096  # rows of the other side that a padded one meets at a time
+
+
+class Run(NamedTuple):
+    """Rows `start` to `stop` of an input. They are in `slab`, converted, which begins at `first`."""
+
+    slab: Rows
+    first: int
+    start: int
+    stop: int
+
+    @classmethod
+    def of(cls, first: int, slab: Rows) -> Self:
+        return cls(slab, first, first, first + len(slab))
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    def cut(self, most: int, skip_to: int = 0) -> Iterator[Self]:
+        for start in range(max(self.start, skip_to), self.stop, most):
+            yield self._replace(start=start, stop=min(start + most, self.stop))
+
+    def inside(self, other: "Run") -> slice:
+        return slice(self.start - other.start, self.stop - other.start)
+
+    def for_kernels(self, space: Space, least: int) -> engine.Rows:
+        """The last row is repeated to make `least` of them."""
+        if self.size == len(self.slab) >= least:
+            return space.for_kernels(self.slab)
+        order = np.arange(max(self.size, least)).clip(max=self.size - 1)
+        return space.for_kernels(self.slab, order + self.start - self.first)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,45 +88,35 @@ class Matrix:
             form = space.tile_form(x, y, single, _work(space, pairs))
         return cls(space, shape, single, square, form)
 
-    def fill(
-        self, x: Rows, y: Rows, corner: tuple[int, int], out: Array, threads: int, report: Report
-    ) -> None:
-        """From converted rows, for the block whose first entry is at `corner`."""
+    def fill(self, x: Run, y: Run, out: Array, threads: int, report: Report) -> None:
+        """The block where two runs of rows meet."""
         least = [1 if self.form is None else min(size, _TILED_FROM) for size in self.shape]
-        if len(x) >= least[0] and len(y) >= least[1]:
+        if x.size >= least[0] and y.size >= least[1]:
             engine.fill_matrix(self._measure(x, y), engine.RECTANGLE, out, threads, report)
         else:
             self._fill_padded(x, y, out, least, threads, report)
         if self.square and self.space.formula.unit_rows:  # a zero row is at 0 from itself
-            offset = corner[0] - corner[1]
-            own = np.arange(max(0, -offset), min(len(x), len(y) - offset))
-            own = own[~np.isnan(out[own, own + offset])]
-            out[own, own + offset] = 0
+            own = np.arange(max(x.start, y.start), min(x.stop, y.stop))
+            own = own[~np.isnan(out[own - x.start, own - y.start])]
+            out[own - x.start, own - y.start] = 0
 
     def _fill_padded(
-        self, x: Rows, y: Rows, out: Array, least: list[int], threads: int, report: Report
+        self, x: Run, y: Run, out: Array, least: list[int], threads: int, report: Report
     ) -> None:
-        for top in range(0, len(x), _PADDED_RUN):
-            for left in range(0, len(y), _PADDED_RUN):
-                part = out[top : top + _PADDED_RUN, left : left + _PADDED_RUN]
-                height, width = np.maximum(part.shape, least)
-                padded = np.empty((height, width), out.dtype)
-                rows = (top + np.arange(height)).clip(max=len(x) - 1)
-                columns = (left + np.arange(width)).clip(max=len(y) - 1)
-                measure = self._measure(x, y, rows, columns)
-                engine.fill_matrix(measure, engine.RECTANGLE, padded, threads, None)
-                part[...] = padded[: part.shape[0], : part.shape[1]]
-                if report is not None:
-                    report(part.size)
+        for rows, columns in product(x.cut(_PADDED_RUN), y.cut(_PADDED_RUN)):
+            height, width = max(rows.size, least[0]), max(columns.size, least[1])
+            padded = np.empty((height, width), out.dtype)
+            measure = self._measure(rows, columns, height, width)
+            engine.fill_matrix(measure, engine.RECTANGLE, padded, threads, None)
+            out[rows.inside(x), columns.inside(y)] = padded[: rows.size, : columns.size]
+            if report is not None:
+                report(rows.size * columns.size)
 
-    def _measure(
-        self, x: Rows, y: Rows, x_order: Array | None = None, y_order: Array | None = None
-    ) -> engine.Measure:
-        space = self.space
-        queries, data = space.for_kernels(x, x_order), space.for_kernels(y, y_order)
+    def _measure(self, x: Run, y: Run, height: int = 0, width: int = 0) -> engine.Measure:
+        queries, data = x.for_kernels(self.space, height), y.for_kernels(self.space, width)
         if self.form is None:
-            return space.measure(queries, data, self.single)
-        return self.form.measure(space.formula, queries, data)
+            return self.space.measure(queries, data, self.single)
+        return self.form.measure(self.space.formula, queries, data)
 
 
 def _work(space: Space, pairs: int) -> int:

@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 
 from nearwise._blocking import RowBlocks, converts_whole, fill_by_slabs
-from nearwise._inputs.bits import Bits
-from nearwise._inputs.dense import as_array, is_stored
-from nearwise._inputs.mapped import file_span
-from nearwise._inputs.sparse import is_sparse
+from nearwise._inputs.sparse import Sparse
 from nearwise._kernels import engine
-from nearwise._machine import require_memory
+from nearwise._machine import ALWAYS_FITS, require_memory
 from nearwise._matrix import PAIR_WORK, Report
 from nearwise._metrics import BY_NAME, MetricOption
 from nearwise._options import (
@@ -21,9 +18,9 @@ from nearwise._options import (
     check_progress,
     choose_threads,
     choose_types,
-    float_type,
 )
-from nearwise._spaces import Inputs, open_inputs
+from nearwise._out import check_apart, check_out
+from nearwise._spaces import Inputs, Rows, open_inputs
 from nearwise._spaces.deferred import adopted, check_rows, row_work
 from nearwise._types import Array, Data, DType, ProgressOption
 
@@ -175,7 +172,8 @@ def cdist_blocks(
     single, result_type = choose_types(narrow, dtype)
     pairs = len(x) * len(y)
     threads = choose_threads(threads, _work(inputs, pairs), space.most_threads)
-    blocks = RowBlocks(inputs, single, result_type, budget, threads)
+    copied = _copied_bytes(x, X) + (0 if Y is None else _copied_bytes(y, Y))
+    blocks = RowBlocks(inputs, single, result_type, budget, copied, threads)
     require_memory(blocks.bytes_needed, "the blocks", "Lower memory=.")
     _check_inputs(inputs)
 
@@ -184,6 +182,15 @@ def cdist_blocks(
             yield from blocks.compute(Y is None and space.recipe.symmetric, report)
 
     return reporting()
+
+
+def _copied_bytes(rows: Rows, given: Data) -> int:
+    """At most, for the kinds of data that are adopted whole: tables, strings, sets, sparse rows."""
+    if isinstance(rows, Sparse):
+        return rows.spans.nbytes + rows.columns.nbytes + rows.values.nbytes
+    if not isinstance(rows, np.ndarray):
+        return 0
+    return 0 if isinstance(given, np.ndarray) and np.may_share_memory(given, rows) else rows.nbytes
 
 
 def _open(
@@ -202,13 +209,12 @@ def _open(
             raise ValueError(
                 f"X has {n} rows but Y has {m}; paired needs the same number, cdist does not"
             )
-        shape = _shape(layout, n, m)
-        if out is None:
-            size = math.prod(shape) * choose_types(narrow, dtype)[1].itemsize
+        if out is not None:
+            check_out(out, _shape(layout, n, m), dtype)
+            check_apart(out, metric, X, Y)
+        elif 8 * n * m > ALWAYS_FITS:
+            size = math.prod(_shape(layout, n, m)) * choose_types(narrow, dtype)[1].itemsize
             require_memory(size, "the distances", _WAYS_OUT)
-        else:
-            _check_out(out, shape, dtype)
-            _check_apart(out, X, Y)
 
     return open_inputs(metric, params, X, Y, search=False, stream=True, vet=vet)
 
@@ -234,34 +240,35 @@ def _fill(
 ) -> Array:
     pairs = math.prod(shape)
     single, result_type = choose_types(inputs.narrow, dtype if out is None else out.dtype)
-    threads = choose_threads(threads, _work(inputs, pairs), inputs.space.most_threads)
+    work = _work(inputs, pairs)
+    threads = choose_threads(threads, work, inputs.space.most_threads)
     if out is not None or pairs == 0:  # else the kernels check, as they read
         _check_inputs(inputs)
     if out is None:
         out = np.empty(shape, result_type)
     if pairs == 0:
         return out
-    fill = _fill_whole if converts_whole(inputs) else fill_by_slabs
     try:
         if progress:
             with Progress(progress, pairs) as report:
-                fill(inputs, layout, single, out, threads, report)
+                _compute(inputs, layout, single, work, out, threads, report)
         else:
-            fill(inputs, layout, single, out, threads, None)
+            _compute(inputs, layout, single, work, out, threads, None)
     except engine.BadValue:
         _check_inputs(inputs)
         raise
     return out
 
 
-def _fill_whole(
-    inputs: Inputs, layout: int, single: bool, out: Array, threads: int, report: Report
+def _compute(
+    inputs: Inputs, layout: int, single: bool, work: int, out: Array, threads: int, report: Report
 ) -> None:
+    if not converts_whole(inputs):
+        return fill_by_slabs(inputs, layout, single, out, threads, report)
     space, x, y, _ = inputs
     queries = space.for_kernels(space.convert(adopted(x), single))
     data = queries if y is x else space.for_kernels(space.convert(adopted(y), single))
-    tile_work = 0 if layout == engine.PAIRED else _work(inputs, out.size)
-    measure = space.measure(queries, data, single, tile_work)
+    measure = space.measure(queries, data, single, work * (layout != engine.PAIRED))
     engine.fill_matrix(measure, layout, out, threads, report)
 
 
@@ -269,33 +276,3 @@ def _check_inputs(inputs: Inputs) -> None:
     check_rows(inputs.space, inputs.x, "X")
     if inputs.y is not inputs.x:
         check_rows(inputs.space, inputs.y, "Y")
-
-
-def _check_out(out: Array, shape: tuple[int, ...], dtype: DType) -> None:
-    if not isinstance(out, np.ndarray):
-        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
-    float_type(out.dtype, "out")
-    if dtype is not None and float_type(dtype) != out.dtype:
-        raise ValueError(f"out is {out.dtype} but dtype is {np.dtype(dtype)}; give only one")
-    if out.shape != shape:
-        raise ValueError(f"out must have shape {shape}, not {out.shape}")
-    if not (out.flags.writeable and out.flags.aligned):
-        raise ValueError("out must be writeable and aligned; np.empty makes such an array")
-
-
-def _check_apart(out: Array, *inputs: Data) -> None:
-    """From the user's own objects, which reading may have copied."""
-    target = file_span(out)
-    for data in inputs:
-        if isinstance(data, list | tuple | None) or is_stored(data):
-            continue
-        values = _values(data)
-        source = file_span(values) if target else None
-        if np.shares_memory(out, values) or (target and source and target.overlaps(source)):
-            raise ValueError("out overlaps an input; give it memory of its own")
-
-
-def _values(data: Data) -> Array:
-    if isinstance(data, Bits):
-        return data.packed
-    return np.asarray(getattr(data, "data", ())) if is_sparse(data) else as_array(data, "X")

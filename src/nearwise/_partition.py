@@ -1,6 +1,6 @@
 """Cuts an input into blocks of rows for Dask, reading none of them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -14,10 +14,10 @@ from dask.delayed import Delayed, delayed
 
 from nearwise._block_tasks import Block, Job, adopt_block, as_block, pick_rows
 from nearwise._inputs.dense import check_kind
-from nearwise._inputs.lazy import Lazy
+from nearwise._inputs.lazy import Lazy, takes_numbers
 from nearwise._inputs.mapped import file_span
 from nearwise._inputs.selection import EVERYTHING, Selection
-from nearwise._inputs.sparse import Sparse
+from nearwise._inputs.sparse import Sparse, is_sparse
 from nearwise._metrics import MetricOption, find_metric
 from nearwise._options import choose_threads, choose_types, positive_integer
 from nearwise._spaces import Inputs, Rows, Space, open_inputs
@@ -45,11 +45,12 @@ def open_for_dask(
     dtype: DType,
     threads: int | None,
 ) -> tuple[Inputs, Job]:
-    missing = "missing" in find_metric(metric, params).data or callable(metric)
+    kinds = find_metric(metric, params).data
     if search and y is not None and isinstance(x, da.Array) and x.ndim == 1:
         x = x[np.newaxis]
     names = ("queries", "data") if search else ("X", "Y")
-    x, y = (_unread(data, name, missing) for data, name in zip((x, y), names, strict=True))
+    if takes_numbers(kinds):
+        x, y = (_unread(data, name, kinds) for data, name in zip((x, y), names, strict=True))
     space, _, _, narrow = inputs = open_inputs(metric, params, x, y, search=search, stream=True)
     option = metric if callable(metric) else space.metric.name
     crew = choose_threads(1 if threads is None else threads, 0, space.most_threads)
@@ -58,7 +59,7 @@ def open_for_dask(
     )
 
 
-def _unread(data: Data, name: str, missing: bool) -> Data:
+def _unread(data: Data, name: str, kinds: Collection[str]) -> Data:
     """A Dask array as rows that are computed only to learn parameters from."""
     if not is_dask_collection(data):
         return data
@@ -70,8 +71,10 @@ def _unread(data: Data, name: str, missing: bool) -> Data:
         raise ValueError(f"{name} has chunks of unknown size; call .compute_chunk_sizes() first")
     if data.ndim != 2 or data.shape[1] == 0:
         raise ValueError(f"{name} must be 2-D with at least one column, but has shape {data.shape}")
+    if is_sparse(data._meta):
+        raise TypeError(f"{name} has sparse chunks; pass the SciPy array itself, with chunks=")
     check_kind(data.dtype, name)
-    return Lazy(data, data.dtype, name, missing)
+    return Lazy(data, data.dtype, name, kinds)
 
 
 def _is_chunked(rows: Rows) -> bool:

@@ -1,8 +1,7 @@
 """A search request, from checked arguments to finished results."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import Any
 
@@ -142,14 +141,12 @@ class Request:
                 segments = cut_into_segments(
                     self.space, self.data, queries=self.queries, k=results.k
                 )
-            with self._naming_bad_rows():
-                for segment in segments if self.n else ():
-                    passes.search(segment)
+            for segment in segments if self.n else ():
+                self._naming_bad_rows(passes.search, segment)
 
-    @contextmanager
-    def _naming_bad_rows(self) -> Iterator[None]:
+    def _naming_bad_rows(self, kernel: Callable[..., None], *arguments: Any) -> None:
         try:
-            yield
+            kernel(*arguments)
         except engine.BadValue:
             self._check_inputs(data_too=True)
             raise
@@ -206,7 +203,6 @@ class Request:
         x, y = (self.space.for_kernels(self.space.convert(rows, self.single)) for rows in sides)
         distances = np.empty(x.count)
         measure = self.space.measure(x, y, self.single)
-        with self._naming_bad_rows():
-            engine.fill_matrix(measure, engine.PAIRED, distances, 1, None)
+        self._naming_bad_rows(engine.fill_matrix, measure, engine.PAIRED, distances, 1, None)
         hits = int(np.count_nonzero(distances <= radius))
         return (hits - 4 * math.sqrt(hits)) / size * self.n * self.m

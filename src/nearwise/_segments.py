@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from nearwise._inputs.sparse import Sparse
 from nearwise._kernels import engine
 from nearwise._spaces import FilterName, Rows, Space
-from nearwise._spaces.deferred import slab_bytes
+from nearwise._spaces.deferred import VALUE_BYTES, slab_bytes
 from nearwise._spaces.sparse import SparseSpace
 
 SEGMENT_ROWS = 1 << 23  # filters count rows in 32 bits, and split a tree's root in one step
@@ -18,7 +18,7 @@ _SHORT_LIST = 16  # each segment renews part of a query's list, so a larger k ge
 _MOST_GROWTH = 8  # up to this many times
 _FILTER_ROW_BYTES = 16  # besides the row's codes or coordinates
 _TREE_COLUMNS = 16  # with fewer, the filter is usually a tree,
-_TREE_ROWS_A_QUERY = 4  # and so many rows take longer to put in it than a query to descend
+_TREE_ROWS_A_QUERY = 64  # and so many rows take longer to put in it than a query to descend
 _COPY_SHARE = 8  # an index converts this share of its bytes at a time, if that is more
 _MERGE_RATIO = 4  # a kept segment joins the one before it unless that is this many times larger
 _SMALL_SEGMENT = 512  # or has fewer rows than this
@@ -53,7 +53,9 @@ class Slabs:
 
 
 def query_batches(space: Space, queries: Rows, single: bool) -> Slabs:
-    size = BATCH_BYTES // max(1, slab_bytes(space, queries))
+    size = BATCH_BYTES // (space.width * VALUE_BYTES)
+    if len(queries) > size:
+        size = BATCH_BYTES // max(1, slab_bytes(space, queries))
     return Slabs(space, queries, single, min(max(size, 1), SEGMENT_ROWS))
 
 
@@ -64,18 +66,20 @@ def _most_entries(total: int) -> int:
 
 def _latest_stop(space: Space, rows: Rows, start: int, queries: Rows = None, k: int = 0) -> int:
     """Without `queries`, for an index. With them, the size may follow theirs, never the data's."""
-    copy_bytes = slab_bytes(space, rows)
     if isinstance(space, SparseSpace) and isinstance(rows, Sparse):
         peers = rows if queries is None else queries
         total = min(len(rows.values), len(peers.values)) if isinstance(peers, Sparse) else 0
         ends = rows.spans[start : start + SPARSE_SEGMENT_ROWS, 1]
         size = bisect(ends, rows.spans[start, 0] + _most_entries(total))
+    elif len(rows) * space.width * VALUE_BYTES <= SEGMENT_BYTES:
+        size = len(rows)
     elif queries is None:
+        copy_bytes = slab_bytes(space, rows)
         room = max(SEGMENT_BYTES, getattr(rows, "nbytes", 0) // _COPY_SHARE)
         size = room // copy_bytes if copy_bytes else SEGMENT_ROWS
     else:
         room = SEGMENT_BYTES * min(max(k // _SHORT_LIST, 1), _MOST_GROWTH)
-        size = room // max(copy_bytes, _filter_bytes(space))
+        size = room // max(slab_bytes(space, rows), _filter_bytes(space))
         if space.width < _TREE_COLUMNS and "boxes" in space.filters(False):
             size = max(size, _TREE_ROWS_A_QUERY * len(queries))
     return min(start + min(max(size, 1), SEGMENT_ROWS), len(rows))

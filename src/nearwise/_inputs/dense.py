@@ -1,11 +1,11 @@
 """Reads arrays, lists, frames and tensors as 2-D arrays of real numbers."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,14 +20,21 @@ _IN_MEMORY = ("__array_interface__", "__dlpack__", "tobytes", "tocsr", "packed")
 Columns = tuple[Any, ...] | None
 
 
+def is_plain(data: Data) -> bool:
+    """Whether it is rows of floats, which need no reading."""
+    return (
+        type(data) is np.ndarray and data.dtype in _FLOAT_TYPES and data.ndim == 2 and data.size > 0
+    )
+
+
 def read_dense(data: Data, name: str, *, one_row: bool = False, missing: bool = False) -> Array:
     """The rows of `data`, without a copy where possible. `one_row` lets 1-D input be a row.
 
     NaN and infinity are left for the kernels to notice as they read. With `missing`, None, NA and
     masked values become NaN.
     """
-    if type(data) is np.ndarray and data.dtype in _FLOAT_TYPES and data.ndim == 2 and data.size:
-        return data
+    if is_plain(data):
+        return cast(Array, data)
     array = as_array(data, name)
     if array.ndim == 1 and one_row:
         array = array[np.newaxis]
@@ -38,9 +45,10 @@ def read_dense(data: Data, name: str, *, one_row: bool = False, missing: bool = 
         )
     if array.shape[1] == 0:
         raise ValueError(f"{name} has no columns; give it at least one")
-    if np.ma.is_masked(data) and missing:
+    masked = np.ma.is_masked(data)
+    if masked and missing:
         array = np.where(data.mask, np.nan, array if array.dtype.kind == "f" else array.astype("O"))
-    elif np.ma.is_masked(data):
+    elif masked:
         row, column = np.argwhere(np.atleast_2d(data.mask))[0]
         raise ValueError(f"{_cell(name, row, column, None)} is masked; fill it or drop the row")
     if array.dtype.kind == "O":
@@ -48,8 +56,9 @@ def read_dense(data: Data, name: str, *, one_row: bool = False, missing: bool = 
             array = np.where(np.vectorize(is_missing, [bool])(array), np.nan, array)
         return _from_objects(array, name, column_names(data))
     check_kind(array.dtype, name)
-    check_integers(array, lambda row, column: _cell(name, row, column, None))
-    if array.dtype.kind == "f" and not isinstance(data, np.ndarray):
+    if array.dtype.kind in "iu":
+        check_integers(array, lambda row, column: _cell(name, row, column, None))
+    elif array.dtype.kind == "f" and not isinstance(data, np.ndarray):
         _check_conversion(data, array, name)
     return array
 
@@ -144,8 +153,10 @@ def check_kind(dtype: np.dtype[Any], name: str) -> None:
         raise TypeError(f"{name} has dtype {dtype}; {_remedy(dtype.kind)}")
 
 
-def slices(array: Any, values: int = _SLICE_VALUES) -> Iterator[slice]:
-    rows, step = array.shape[0], max(1, values // array.shape[1])
+def slices(array: Any, values: int = _SLICE_VALUES) -> Iterable[slice]:
+    rows, step = array.shape[0], values // array.shape[1] or 1
+    if 0 < rows <= step:  # a generator would be most of a tiny input's check
+        return (slice(0, rows),)
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
@@ -171,9 +182,10 @@ def _reshaping_advice(array: Array) -> str:
 
 def is_stored(data: Data) -> bool:
     """Whether it has rows by slice, and is not one of the kinds that NumPy reads in place."""
-    shape = None if isinstance(data, np.ndarray) else getattr(data, "shape", None)
+    shape = getattr(data, "shape", None)
     return (
-        isinstance(shape, Sequence)
+        isinstance(shape, (tuple, list))
+        and not isinstance(data, np.ndarray)
         and len(shape) == 2
         and all(isinstance(size, int | np.integer) and size > 0 for size in shape)
         and hasattr(data, "__getitem__")
@@ -183,7 +195,9 @@ def is_stored(data: Data) -> bool:
 
 
 def as_array(data: Data, name: str) -> Array:
-    if not hasattr(data, "__array__") and is_stored(data):
+    if type(data) is np.ndarray:
+        return data
+    if hasattr(data, "shape") and not hasattr(data, "__array__") and is_stored(data):
         data = data[0 : data.shape[0]]
     if hasattr(data, "detach"):  # a tensor: NumPy takes neither gradients nor bfloat16
         data = data.detach()

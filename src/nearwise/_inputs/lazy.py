@@ -17,8 +17,10 @@ _LARGEST_CHUNK = 256 << 20  # bytes across all columns; taller chunks are read i
 class Lazy:
     """Indexing it by row gives an array. Rows that are taken in order are each read once."""
 
-    def __init__(self, stored: Data, dtype: np.dtype[Any], name: str, missing: bool) -> None:
-        self.stored, self.dtype, self._name, self._missing = stored, dtype, name, missing
+    def __init__(
+        self, stored: Data, dtype: np.dtype[Any], name: str, kinds: Collection[str]
+    ) -> None:
+        self.stored, self.dtype, self._name, self._missing = stored, dtype, name, "missing" in kinds
         self.shape = int(stored.shape[0]), int(stored.shape[1])
         self.row_bytes = self.shape[1] * dtype.itemsize
         self.chunk_rows = _chunk_rows(stored, self.row_bytes)
@@ -65,18 +67,23 @@ def read_lazily(
     x: Data, y: Data, names: tuple[str, str], kinds: Collection[str]
 ) -> tuple[Data, Data]:
     """Both inputs, each as a `Lazy` if it can be one. `kinds` are the metric's."""
-    if type(x) is np.ndarray is type(y):
+    if type(x) is np.ndarray and (y is None or type(y) is np.ndarray):
         return x, y
     return as_lazy(x, names[0], kinds), as_lazy(y, names[1], kinds)
 
 
+def takes_numbers(kinds: Collection[str]) -> bool:
+    """A callable lists no kinds. Tables and strings have readers of their own, which read whole."""
+    return "numbers" in kinds or not kinds
+
+
 def as_lazy(data: Data, name: str, kinds: Collection[str]) -> Data:
-    if isinstance(data, Lazy) or not is_stored(data):
+    if not is_stored(data) or isinstance(data, Lazy) or not takes_numbers(kinds):
         return data
     dtype = np.asarray(data[0:0]).dtype  # a reader that unpacks values declares the packed type
     if dtype.kind not in "fiub" or ("codes" in kinds and not holds_exactly(data, dtype)):
         return data
-    return Lazy(data, dtype, name, missing="missing" in kinds)
+    return Lazy(data, dtype, name, kinds)
 
 
 def _chunk_rows(stored: Data, row_bytes: int) -> int:

@@ -8,12 +8,14 @@ import numpy as np
 from nearwise._inputs.bits import Bits
 from nearwise._inputs.dense import slices
 from nearwise._inputs.lazy import Lazy, numbering_rows
+from nearwise._inputs.mapped import file_span
 from nearwise._inputs.sparse import Sparse
 from nearwise._spaces.base import Rows, Space
 from nearwise._types import Array
 
 _SMALL_VALUES = 1 << 16  # adopted at once
 _HEAD_ROWS = 16
+VALUE_BYTES = 256  # more than any slab takes for a column; it spares small calls the reckoning
 _CHECKED_VALUES = 1 << 17
 _ENTRY_BYTES = 48  # a sparse entry, with SciPy's copies on the way to it, or with its postings
 
@@ -54,11 +56,9 @@ def adopt_by_slabs(space: Space, source: Any, name: str, remember: bool) -> Rows
     if isinstance(source, Lazy):
         return Deferred(space, source, name)
     values = source.packed if isinstance(source, Bits) else source
-    if (
-        isinstance(values, np.ndarray)
-        and values.size > _SMALL_VALUES
-        and values.dtype.kind in "fiub"
-    ):
+    large = isinstance(values, np.ndarray) and values.size > _SMALL_VALUES
+    # The user's own transform is too slow to repeat, unless the rows may not fit in memory.
+    if large and values.dtype.kind in "fiub" and (not space.recipe.once or file_span(values)):
         rows = Deferred(space, source, name)
         if not (isinstance(rows.head, np.ndarray) and np.may_share_memory(rows.head, values)):
             return rows

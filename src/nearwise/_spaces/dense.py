@@ -8,6 +8,7 @@ import numpy as np
 
 from nearwise._inputs.bits import Bits
 from nearwise._inputs.dense import check_finite, is_kernel_ready, kernel_ready, slices
+from nearwise._inputs.lazy import numbering_rows
 from nearwise._inputs.sparse import Sparse, to_dense
 from nearwise._kernels import engine
 from nearwise._machine import require_memory
@@ -84,7 +85,8 @@ class DenseSpace(Space):
             return rows[:, :3] if self.formula.sphere else rows
         if isinstance(rows, Sparse):
             self._require_room(len(rows) * self.converted_bytes(rows))
-        return kernel_ready(to_dense(rows))
+            return to_dense(rows)
+        return kernel_ready(rows)
 
     @np.errstate(all="ignore")
     def _transform(self, rows: Rows, dtype: type) -> Array:
@@ -161,4 +163,12 @@ def bands(rows: Rows) -> Iterator[Array]:
     for part in slices(rows, _BAND_VALUES):
         with np.errstate(over="ignore"):
             band = np.ascontiguousarray(to_dense(rows[part]), np.float64)
+        yield band
+
+
+def checked_bands(rows: Rows, name: str, missing: bool) -> Iterator[Array]:
+    """Checking as it goes spares stored rows a second reading."""
+    for part, band in zip(slices(rows, _BAND_VALUES), bands(rows), strict=True):
+        with numbering_rows(name, range(part.start, part.stop)):
+            check_finite(band, name, missing=missing)
         yield band
