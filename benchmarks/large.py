@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -84,8 +83,7 @@ def _search_file(path: Path, queries: np.ndarray, place: str) -> tuple[Any, floa
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     data = np.array(mapped(path)) if place == "memory" else mapped(path)
-    runs = [with_peak(partial(nw.knn, queries, data, K))[:2] for _ in range(1 + (place != "disk"))]
-    return min(runs, key=itemgetter(1))
+    return with_peak(partial(nw.knn, queries, data, K))[:2]
 
 
 def memmap(folder: Path) -> Iterator[Row]:
@@ -147,7 +145,7 @@ def _blocks(kind: str, memory: str) -> tuple[float, float, int]:
             pass
 
     peak = with_peak(loop)[2]
-    seconds, direct = best_times(loop, partial(nw.cdist, *inputs), turns=4)
+    seconds, direct = best_times(loop, partial(nw.cdist, *inputs))
     whole = nw.cdist(*inputs)
     assert all((block == whole[at]).all() for at, block in nw.cdist_blocks(*inputs, memory=memory))
     assert_allclose(whole[-50:, -50:], _last_corner(*inputs), 1e-5, 2e-6)

@@ -116,9 +116,12 @@ def test_workers_read_files_themselves(client, tmp_path):
             assert_identical(dask.compute(*lazy, scheduler=client), nw.knn(x, y[100:], 5, metric))
 
 
-def test_a_block_of_sparse_rows_travels_without_the_others():
+def test_a_block_of_sparse_rows_or_strings_travels_without_the_others():
     rows = csr_array(np.random.default_rng(0).random((400, 50)))
-    assert len(pickle.dumps(nd.knn(rows, chunks=40, metric="cosine"))) < 3 * rows.data.nbytes
+    lazy = nd.cdist(rows, metric="cosine", chunks=40)
+    assert max(len(pickle.dumps(task)) for task in lazy.dask.values()) < rows.data.nbytes / 4
+    lazy = nd.cdist([f"{number:0100}" for number in range(400)], metric="indel", chunks=40)
+    assert max(len(pickle.dumps(task)) for task in lazy.dask.values()) < 100 * 400
 
 
 def test_worker_killed_in_the_middle(client, tmp_path):

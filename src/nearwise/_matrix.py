@@ -21,7 +21,7 @@ _PADDED_RUN = 4096  # rows of the other side that a padded one meets at a time
 
 
 class Run(NamedTuple):
-    """Rows `start` to `stop` of an input. They are in `slab`, converted, which begins at `first`."""
+    """Rows `start` to `stop` of an input, in a converted `slab` that begins at row `first`."""
 
     slab: Rows
     first: int

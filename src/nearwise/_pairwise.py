@@ -8,6 +8,7 @@ import numpy as np
 
 from nearwise._blocking import RowBlocks, converts_whole, fill_by_slabs
 from nearwise._inputs.sparse import Sparse
+from nearwise._inputs.strings import Strings
 from nearwise._kernels import engine
 from nearwise._machine import ALWAYS_FITS, require_memory
 from nearwise._matrix import PAIR_WORK, Report
@@ -188,6 +189,8 @@ def _copied_bytes(rows: Rows, given: Data) -> int:
     """At most, for the kinds of data that are adopted whole: tables, strings, sets, sparse rows."""
     if isinstance(rows, Sparse):
         return rows.spans.nbytes + rows.columns.nbytes + rows.values.nbytes
+    if isinstance(rows, Strings):
+        return rows.spans.nbytes + rows.letters.nbytes + 8 * len(rows)
     if not isinstance(rows, np.ndarray):
         return 0
     return 0 if isinstance(given, np.ndarray) and np.may_share_memory(given, rows) else rows.nbytes

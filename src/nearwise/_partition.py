@@ -18,6 +18,7 @@ from nearwise._inputs.lazy import Lazy, takes_numbers
 from nearwise._inputs.mapped import file_span
 from nearwise._inputs.selection import EVERYTHING, Selection
 from nearwise._inputs.sparse import Sparse, is_sparse
+from nearwise._inputs.strings import Strings
 from nearwise._metrics import MetricOption, find_metric
 from nearwise._options import choose_threads, choose_types, positive_integer
 from nearwise._spaces import Inputs, Rows, Space, open_inputs
@@ -170,7 +171,9 @@ def _by_reference(rows: Data) -> Delayed:
 
 
 def _standalone(rows: Rows) -> Rows:
-    """A slice of sparse rows shares the entries of all."""
+    """A slice of sparse rows shares the entries of all, and one of strings their letters."""
+    if isinstance(rows, Strings):
+        return Strings.of(rows.texts, "a block")
     if not (isinstance(rows, Sparse) and len(rows)):
         return rows
     first, last = rows.spans[0, 0], rows.spans[-1, 1]

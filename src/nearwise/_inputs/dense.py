@@ -273,7 +273,9 @@ def _from_objects(array: Array, name: str, columns: Columns) -> Array:
         place = _cell(name, row, column, columns)
         if value is None or type(value).__name__ in ("NAType", "NaTType"):
             raise ValueError(f"{place} is missing ({value}); drop the row or fill the value")
-        raise TypeError(f"{place} is {value!r}, not a real number; convert or drop the column")
+        raise TypeError(
+            f"{place} is {value!r}, not a real number; convert or drop the column, or use gower"
+        )
     try:
         result = array.astype(np.float64)
     except OverflowError as error:
