@@ -37,7 +37,7 @@ def _numbers(rng, count):
 
 
 def _sets(rng, count):
-    return [{f"e{element}" for element in rng.integers(30, size=5)} for _ in range(count)]
+    return [{f"e{element}" for element in rng.integers(12, size=5)} for _ in range(count)]
 
 
 def _with_gaps(rng, count):
