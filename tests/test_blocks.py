@@ -7,7 +7,7 @@ import numpy as np
 import oracle
 import pytest
 import samples
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csr_array, random_array
 from stored import KINDS, Stored, assert_identical, kind
@@ -50,6 +50,7 @@ def use_small_slabs(patch, rows):
     st.sampled_from([np.float32, np.float64]),
     st.sampled_from([1, 3, 11]),
 )
+@example(("canberra", {}), samples.gaussian, 23, 3, np.float32, 1)  # its pairs round otherwise
 def test_every_metric_in_blocks_and_slabs(variant, maker, n, d, dtype, rows):
     x, y, params = case(*variant, maker, n, 17, d, dtype)
     options = {"metric": variant[0], **params}

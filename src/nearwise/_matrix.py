@@ -90,7 +90,8 @@ class Matrix:
 
     def fill(self, x: Run, y: Run, out: Array, threads: int, report: Report) -> None:
         """The block where two runs of rows meet."""
-        least = [1 if self.form is None else min(size, _TILED_FROM) for size in self.shape]
+        tiled_from = _TILED_FROM if isinstance(self.space, DenseSpace) else 1
+        least = [min(size, tiled_from) for size in self.shape]
         if x.size >= least[0] and y.size >= least[1]:
             engine.fill_matrix(self._measure(x, y), engine.RECTANGLE, out, threads, report)
         else:
