@@ -5,7 +5,7 @@ from nearwise._index import Index
 from nearwise._inputs.bits import Bits
 from nearwise._machine import show_config
 from nearwise._metrics import metrics
-from nearwise._pairwise import cdist, paired, pdist
+from nearwise._pairwise import cdist, cdist_blocks, paired, pdist
 from nearwise._results import Matches, Neighbors
 from nearwise._search import knn, within
 from nearwise._similarity import similarity
@@ -18,6 +18,7 @@ __all__ = [
     "Neighbors",
     "__version__",
     "cdist",
+    "cdist_blocks",
     "entropy",
     "knn",
     "metrics",

@@ -11,6 +11,7 @@ from nearwise import _planning
 from nearwise._inputs import is_narrow
 from nearwise._inputs.dense import Columns, column_names
 from nearwise._inputs.items import is_empty_list
+from nearwise._inputs.lazy import as_lazy
 from nearwise._metrics import MetricOption
 from nearwise._options import Progress, choose_threads, choose_types
 from nearwise._request import Request
@@ -24,6 +25,7 @@ from nearwise._segments import (
 )
 from nearwise._spaces import ABSENT, Inputs, Space, make_space, open_inputs, read_more
 from nearwise._spaces.custom import CustomSpace
+from nearwise._spaces.deferred import adopt_by_slabs
 from nearwise._storage import Storage
 from nearwise._types import Data, DType, ProgressOption
 
@@ -171,12 +173,13 @@ class Index:
         (rows, _), segments, narrow = self._contents
         inputs = Inputs(self._space, rows, rows, narrow)
         if queries is not None:
+            queries = as_lazy(queries, "queries", self._space.metric.data)
             source = read_more(self._space, queries, "queries", self._columns)
             space = self._space.serving(source)
             if space is not self._space:
                 rows = space.adopt(rows, "data", remember=True)
                 segments = tuple(cut_into_segments(space, rows))
-            adopted = space.adopt(source, "queries", remember=False)
+            adopted = adopt_by_slabs(space, source, "queries", remember=False)
             inputs = Inputs(space, adopted, rows, narrow and is_narrow(source))
         dtype = self._dtype if dtype is None else dtype
         threads = self._threads if threads is None else threads

@@ -1,6 +1,6 @@
 """Chooses the space for a call's metric and data, and brings the data into it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from inspect import signature
@@ -10,8 +10,9 @@ import numpy as np
 
 from nearwise._inputs import align, is_narrow, read, reordering
 from nearwise._inputs.bits import Bits
-from nearwise._inputs.dense import Columns, column_names
+from nearwise._inputs.dense import Columns, column_names, is_plain
 from nearwise._inputs.items import SET_COLUMNS, Sets, is_empty_list
+from nearwise._inputs.lazy import Lazy, read_lazily
 from nearwise._inputs.sparse import Sparse
 from nearwise._inputs.strings import Strings, is_strings, read_strings
 from nearwise._inputs.tables import Table, read_table
@@ -21,7 +22,8 @@ from nearwise._metrics.recipes import Recipe
 from nearwise._spaces.base import FilterName, Rows, Space
 from nearwise._spaces.bits import BitSpace
 from nearwise._spaces.custom import CustomSpace, read_anything
-from nearwise._spaces.dense import DenseSpace, bands, check_values
+from nearwise._spaces.deferred import adopt_by_slabs
+from nearwise._spaces.dense import DenseSpace, check_values, checked_bands
 from nearwise._spaces.sparse import SetSpace, SparseSpace, suits_sparse
 from nearwise._spaces.strings import LetterSpace, StringSpace
 from nearwise._spaces.tables import TableSpace, settle_tables
@@ -61,11 +63,23 @@ class _Like(NamedTuple):
 
 
 def open_inputs(
-    option: MetricOption, params: Mapping[str, Any], x: Data, y: Data, *, search: bool
+    option: MetricOption,
+    params: Mapping[str, Any],
+    x: Data,
+    y: Data,
+    *,
+    search: bool,
+    stream: bool = False,
+    vet: Callable[[int, int, bool], None] | None = None,
 ) -> Inputs:
-    """Columns take the order of `y`, and a search learns from it alone. `y` may be None."""
+    """Columns take the order of `y`, and a search learns from it alone. `y` may be None.
+
+    With `stream`, rows may be `Deferred`. `vet` gets both row counts and `narrow` before any work.
+    """
     metric = find_metric(option, params)
     names = ("queries", "data") if search else ("X", "Y")
+    if stream:
+        x, y = read_lazily(x, y, names, metric.data)
     if x is ABSENT or y is None:
         name, data = (names[1], y) if x is ABSENT else (names[0], x)
         sources, columns = {name: _read(metric, data, name, one_row=False)}, column_names(data)
@@ -80,11 +94,15 @@ def open_inputs(
         sources = {names[0]: other, names[1]: model}
         if not search and params and _are_shuffled(column_names(x), columns):
             _refuse_positions(params)
-    space = _choose(option, metric, params, sources, columns, search)
     (first, source), (last, model) = next(iter(sources.items())), next(reversed(sources.items()))
-    rows = space.adopt(model, last, remember=True)
-    queries = rows if source is model else space.adopt(source, first, remember=False)
-    return Inputs(space, queries, rows, is_narrow(source) and is_narrow(model))
+    narrow = is_narrow(source) and is_narrow(model)
+    if vet is not None:
+        vet(len(source), len(model), narrow)
+    space = _choose(option, metric, params, sources, columns, search)
+    adopt = adopt_by_slabs if stream else type(space).adopt
+    rows = adopt(space, model, last, True)
+    queries = rows if source is model else adopt(space, source, first, False)
+    return Inputs(space, queries, rows, narrow)
 
 
 def read_more(space: Space, data: Data, name: str, columns: Columns) -> Any:
@@ -102,6 +120,8 @@ def make_space(kind: str, option: MetricOption, params: dict[str, Any], width: i
 
 
 def _read(metric: Metric, data: Data, name: str, one_row: bool) -> Any:
+    if isinstance(data, Lazy) or (is_plain(data) and "numbers" in metric.data):
+        return data
     if metric is CUSTOM:
         return read_anything(data, name, one_row=one_row)
     if "tables" in metric.data:
@@ -120,7 +140,9 @@ def _read_like(
         return read_table(data, names[0], one_row=one_row)
     if is_empty_list(data):  # which says nothing of its kind
         return Sets([]) if like.width == SET_COLUMNS else np.empty((0, like.width), bool)
-    if metric is CUSTOM:
+    if isinstance(data, Lazy) or is_plain(data):
+        source: Any = data
+    elif metric is CUSTOM:
         source = read_anything(data, names[0], one_row=one_row)
     else:
         source = read(data, names[0], metric.data, one_row=one_row)
@@ -173,8 +195,7 @@ def _choose(
 
     def all_bands() -> Iterator[Array]:
         for name, source in teachers:
-            check_values(source, name, "missing" in metric.data)
-            yield from bands(source)
+            yield from checked_bands(source, name, "missing" in metric.data)
 
     if kinds & {Sets, Bits} and given.get("scale") is not None:
         raise TypeError("scale is for numbers, not for bits or sets")
