@@ -161,3 +161,12 @@ def test_elements_beyond_the_universe_are_refused(metric):
 def test_an_empty_list_is_of_any_kind(rows, metric, nothing):
     assert nw.cdist(rows, nothing, metric).shape == (1, 0)
     assert nw.knn(nothing, rows, 1, metric).indices.shape == (0, 1)
+
+
+@pytest.mark.parametrize("metric", ["hamming", "tanimoto"])
+def test_an_index_of_booleans_takes_numbers(metric):
+    rows, query = np.array([[1, 0, 1], [0, 0, 1]], bool), [[0.5, 0, 1]]
+    index = nw.Index(rows, metric)
+    assert_same(index.knn(query, 2), nw.knn(query, rows, 2, metric))
+    index.add(query)
+    assert_same(index.knn(query, 3), nw.knn(query, np.vstack([rows, query]), 3, metric))

@@ -283,3 +283,8 @@ def test_parameters_are_unambiguous_and_private():
     index.params["w"]["age"] = 0
     index.add([])
     assert index.params["w"]["age"] == 1
+
+
+def test_out_with_dates():
+    out = nw.cdist(pl.DataFrame({"day": DAYS}), None, "gower", out=np.empty((3, 3)))
+    assert out[0].tolist() == [0, 0.125, 1]

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import samples
 from numpy.testing import assert_array_equal
+from stored_indexes import CASES
 
 import nearwise as nw
 
@@ -118,3 +119,14 @@ def test_sparse_format_1_opens():
     index = pickle.loads(file.read_bytes())
     index.add([0, 1, 0])
     assert_array_equal(index.knn([0, 5, 5], 4), [[[0, 1 / 2, 2 / 3, 1]], [[2, 3, 0, 1]]])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_format_2_opens(name):
+    file = Path(__file__).parent / "data" / "index-format-2.pickle"
+    index, (data, metric, params, query) = pickle.loads(file.read_bytes())[name], CASES[name]
+    distances, indices = nw.knn(query, data, 3, metric, **params)
+    np.testing.assert_allclose(index.knn(query, 3).distances, distances, rtol=1e-6)
+    assert_array_equal(index.knn(query, 3).indices, indices)
+    index.add(query)
+    assert index.knn(query, 1).distances == 0

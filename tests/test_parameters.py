@@ -115,6 +115,12 @@ def test_bad_parameters(rows, metric, params, message):
         nw.cdist(rows, None, metric, **params)
 
 
+def test_an_empty_bregman_index_grows():
+    index = nw.Index(np.empty((0, 2)), "bregman", phi=lambda x: x @ x, grad=lambda x: 2 * x)
+    index.add([[1, 2]])
+    assert index.knn([0, 0], 1).distances == 5
+
+
 def test_weights_by_name():
     x, y = (pd.DataFrame(rows, columns=list("abcd")) for rows in (X, Y))
     expected = nw.cdist(X, Y, w=[1, 2, 3, 4])

@@ -23,7 +23,15 @@ from nearwise._segments import (
     extend_segments,
     kept_filter,
 )
-from nearwise._spaces import ABSENT, Inputs, Space, make_space, open_inputs, read_more
+from nearwise._spaces import (
+    ABSENT,
+    Inputs,
+    Space,
+    make_space,
+    open_inputs,
+    read_more,
+    space_for_more,
+)
 from nearwise._spaces.custom import CustomSpace
 from nearwise._spaces.deferred import adopt_by_slabs
 from nearwise._storage import Storage
@@ -35,6 +43,7 @@ FORMAT_VERSION = 2
 class _Contents(NamedTuple):
     """Replaced whole by `add`."""
 
+    space: Space
     storage: Storage
     segments: tuple[Segment, ...]
     narrow: bool  # every row was given as float32 or float16
@@ -68,12 +77,12 @@ class Index:
         **params: Any,
     ) -> None:
         space, _, rows, narrow = open_inputs(metric, params, ABSENT, data, search=True)
-        self._configure(space, column_names(data), dtype, threads)
+        self._configure(column_names(data), dtype, threads)
         single, _ = choose_types(narrow, dtype)
         crew = choose_threads(threads, 8 * len(rows) * space.row_work(rows))
         space.check(rows, "data")
-        self._hold(Storage.copy_of(space.storable(rows)), (), narrow)
-        (rows, _), segments, _ = self._contents
+        self._hold(space, Storage.copy_of(space.storable(rows)), (), narrow)
+        _, (rows, _), segments, _ = self._contents
         with Progress(progress, len(rows)) as report:
             for segment in segments:
                 count = segment.stop - segment.start
@@ -83,14 +92,20 @@ class Index:
                     kept_filter(name, space, converted, segment, single, crew)
                 report(count)
 
-    def _configure(self, space: Space, columns: Columns, dtype: DType, threads: int | None) -> None:
-        self._space, self._columns, self._threads = space, columns, threads
+    def _configure(self, columns: Columns, dtype: DType, threads: int | None) -> None:
+        self._columns, self._threads = columns, threads
         self._dtype = None if dtype is None else np.dtype(dtype).name
         self._adding: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
 
-    def _hold(self, storage: Storage, segments: tuple[Segment, ...], narrow: bool) -> None:
-        segments = extend_segments(self._space, segments, storage.rows)
-        self._contents = _Contents(storage, segments, narrow)
+    def _hold(
+        self, space: Space, storage: Storage, segments: tuple[Segment, ...], narrow: bool
+    ) -> None:
+        segments = extend_segments(space, segments, storage.rows)
+        self._contents = _Contents(space, storage, segments, narrow)
+
+    @property
+    def _space(self) -> Space:
+        return self._contents.space
 
     @property
     def metric(self) -> MetricOption:
@@ -154,12 +169,16 @@ class Index:
         if len(source) == 0:
             return
         with self._adding.setdefault(os.getpid(), threading.Lock()):
-            new = self._space.adopt(source, "rows", remember=True)
-            self._space.check(new, "rows")
-            old, segments, narrow = self._contents
-            storage = old.plus(self._space.storable(new))
+            held, old, segments, narrow = self._contents
+            space = space_for_more(held, source, adding=True)
+            new = space.adopt(source, "rows", remember=True)
+            space.check(new, "rows")
+            if space is not held:
+                rows = space.adopt(held.as_source(old.rows), "data", remember=True)
+                old, segments = Storage.copy_of(rows), ()
+            storage = old.plus(space.storable(new))
             segments = segments if storage.rows.dtype == old.rows.dtype else ()
-            self._hold(storage, segments, narrow and is_narrow(source))
+            self._hold(space, storage, segments, narrow and is_narrow(source))
 
     def _request(
         self,
@@ -170,14 +189,14 @@ class Index:
         threads: int | None,
         progress: ProgressOption,
     ) -> Request:
-        (rows, _), segments, narrow = self._contents
-        inputs = Inputs(self._space, rows, rows, narrow)
+        held, (rows, _), segments, narrow = self._contents
+        inputs = Inputs(held, rows, rows, narrow)
         if queries is not None:
-            queries = as_lazy(queries, "queries", self._space.metric.data)
-            source = read_more(self._space, queries, "queries", self._columns)
-            space = self._space.serving(source)
-            if space is not self._space:
-                rows = space.adopt(rows, "data", remember=True)
+            queries = as_lazy(queries, "queries", held.metric.data)
+            source = read_more(held, queries, "queries", self._columns)
+            space = space_for_more(held, source, adding=False)
+            if space is not held:
+                rows = space.adopt(held.as_source(rows), "data", remember=True)
                 segments = tuple(cut_into_segments(space, rows))
             adopted = adopt_by_slabs(space, source, "queries", remember=False)
             inputs = Inputs(space, adopted, rows, narrow and is_narrow(source))
@@ -187,16 +206,16 @@ class Index:
 
     def __getstate__(self) -> dict[str, Any]:
         """Rows and parameters only: filters depend on the CPU, and are rebuilt on first use."""
-        storage, _, narrow = self._contents
+        space, storage, _, narrow = self._contents
         return {
             "format": FORMAT_VERSION,
             "rows": storage.to_pickle(),
             "narrow": narrow,
-            "space": self._space.kind,
-            "width": self._space.width,
-            "vocabulary": list(self._space.vocabulary),
+            "space": space.kind,
+            "width": space.width,
+            "vocabulary": list(space.vocabulary),
             "metric": self.metric,
-            "params": self._space.params,
+            "params": space.params,
             "columns": self._columns,
             "dtype": self._dtype,
             "threads": self._threads,
@@ -211,8 +230,8 @@ class Index:
         state = _from_format_1(state) if state["format"] == 1 else state
         space = make_space(*(state[key] for key in ("space", "metric", "params", "width")))
         space.vocabulary.update((item, number) for number, item in enumerate(state["vocabulary"]))
-        self._configure(space, state["columns"], state["dtype"], state["threads"])
-        self._hold(Storage.from_pickle(state["rows"], space), (), state["narrow"])
+        self._configure(state["columns"], state["dtype"], state["threads"])
+        self._hold(space, Storage.from_pickle(state["rows"], space), (), state["narrow"])
 
 
 def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:

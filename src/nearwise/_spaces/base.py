@@ -38,9 +38,9 @@ class Space:
         """Adopted rows, from a pickle."""
         return rows
 
-    def serving(self, source: Any) -> "Space":
-        """The space in which these queries would meet its rows in a one-off search."""
-        return self
+    def as_source(self, rows: Rows) -> Any:
+        """Adopted rows, for another space to adopt."""
+        return rows
 
     def check(self, rows: Rows, name: str, chosen: Array | None = None) -> None:
         """Name a bad value that `adopt` left to the kernels, in the rows of the mask `chosen`."""

@@ -35,6 +35,15 @@ class BitSpace(Space):
             packed[part] = np.packbits(true, axis=1)
         return packed
 
+    def holds(self, source: Any) -> bool:
+        """Whether packing would lose nothing that the metric sees."""
+        if self.recipe.binary or isinstance(source, Bits) or source.dtype == bool:
+            return True
+        return all(np.isin(to_dense(source[part]), (0, 1)).all() for part in slices(source))
+
+    def as_source(self, rows: Rows) -> Any:
+        return Bits(rows, self.width)
+
     def converted_bytes(self, rows: Rows) -> int:
         return 0 if rows.strides[1] == 1 else int(rows.shape[1])
 

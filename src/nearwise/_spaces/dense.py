@@ -14,7 +14,6 @@ from nearwise._kernels import engine
 from nearwise._machine import require_memory
 from nearwise._sampling import TileForm, make_measure, sample_rows, screen_frame, tile_form
 from nearwise._spaces.base import FilterName, Rows, Space
-from nearwise._spaces.sparse import SparseSpace, suits_sparse
 from nearwise._types import Array
 
 _BAND_VALUES = 1 << 15  # transformed at a time, in the cache
@@ -51,11 +50,6 @@ class DenseSpace(Space):
                 numbers[code] = _FIRST_CODE - number * _CODE_STEP
         flat = np.fromiter(map(numbers.__getitem__, codes.flat), float, codes.size)
         return flat.reshape(codes.shape)
-
-    def serving(self, source: Any) -> Space:
-        if isinstance(source, Sparse) and suits_sparse(self.recipe, self.width):
-            return SparseSpace(self.metric, self.params, self.width, self.recipe)
-        return self
 
     def check(self, rows: Rows, name: str, chosen: Array | None = None) -> None:
         check_values(rows, name, "missing" in self.metric.data, chosen)
