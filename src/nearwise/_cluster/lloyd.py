@@ -1,0 +1,173 @@
+"""Lloyd's iterations, for any kind of rows that can be assigned to centres and summarised."""
+
+import math
+import warnings
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from nearwise._cluster.seeding import plus_plus
+from nearwise._options import Progress, positive_integer
+from nearwise._types import Array, ProgressOption
+
+Centres = TypeVar("Centres")
+
+
+class Space(ABC, Generic[Centres]):
+    """Rows, and what a centre is for them. A row's cost is its part of the distortion."""
+
+    weights: Array  # float64
+
+    @abstractmethod
+    def costs_from_rows(self, rows: Array) -> Array:
+        """A line for each of these rows: every row's cost, were that one its centre."""
+
+    @abstractmethod
+    def centres_at(self, rows: Array) -> Centres: ...
+
+    @abstractmethod
+    def start(self, centres: Centres) -> Array:
+        """Begin a run, and return each row's nearest centre."""
+
+    @abstractmethod
+    def assign(self) -> Array:
+        """Each row's nearest centre."""
+
+    @abstractmethod
+    def summarise(self, labels: Array) -> Array:
+        """Take these as the clusters, and count the rows of positive weight in each."""
+
+    @abstractmethod
+    def move(self) -> float:
+        """Move the centres to the clusters' summaries. Returns how far: 0 only if none moved."""
+
+    @abstractmethod
+    def costs(self, labels: Array) -> Array: ...
+
+    @abstractmethod
+    def centres(self) -> Centres:
+        """A copy of the present ones."""
+
+    def sort_key(self) -> Array | None:
+        """A number for each row that depends on its values alone, if there is one."""
+        return None
+
+    def noise(self, labels: Array) -> Array | float:
+        """The cost that rounding can give a row that equals the rest of its cluster."""
+        return 0.0
+
+
+class Run(NamedTuple, Generic[Centres]):
+    centres: Centres
+    labels: Array
+    cost: float
+    iterations: int
+    converged: bool
+
+
+@dataclass(frozen=True)
+class Settings:
+    k: int
+    restarts: int
+    max_iter: int
+    seed: Any
+    progress: ProgressOption
+
+    def check(self, weights: Array) -> None:
+        for name in ("k", "restarts", "max_iter"):
+            positive_integer(getattr(self, name), name)
+        if self.k > (count := np.count_nonzero(weights)):
+            rows = "rows" if count == len(weights) else "rows that count"
+            raise ValueError(f"k is {self.k}, but there are only {count} {rows}; lower k")
+
+
+def read_weights(sample_weight: Any, n: int) -> Array:
+    if sample_weight is None:
+        return np.ones(n)
+    weights = np.array(sample_weight, np.float64)
+    if weights.shape != (n,):
+        raise ValueError(
+            f"sample_weight must have one number for each of {n} rows: {weights.shape}"
+        )
+    for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
+        raise ValueError(f"sample_weight is {weights[row]} at row {row}; use finite weights from 0")
+    if n and not weights.any():
+        raise ValueError("sample_weight is zero for all rows; give some a positive weight")
+    return weights
+
+
+def read_tolerance(tol: Any) -> float:
+    if isinstance(tol, bool) or not isinstance(tol, Real) or not 0 <= float(tol) < math.inf:
+        raise ValueError(f"tol must be a finite number from 0 up, not {tol!r}")
+    return float(tol)
+
+
+def best_run(
+    space: Space[Centres], init: Centres | str, settings: Settings, tolerance: float = 0
+) -> Run[Centres]:
+    """The run of lowest cost. Each ends when the centres move by `tolerance` or less."""
+    named = isinstance(init, str)
+    if named and init not in ("k-means++", "random"):
+        raise ValueError(f'init must be "k-means++", "random" or the first centres, not {init!r}')
+    if not named and settings.restarts > 1:
+        raise ValueError("restarts from given centres would all be the same; leave restarts at 1")
+    random = np.random.default_rng(settings.seed)
+    pairs = len(space.weights) * settings.k * (settings.max_iter + 1)
+    best = None
+    with Progress(settings.progress, settings.restarts * pairs) as report:
+        for restart in range(settings.restarts):
+            report(restart * pairs - report.done)
+            first = _draw(space, init, settings.k, random) if isinstance(init, str) else init
+            run = _run(space, first, settings, tolerance, report)
+            best = run if best is None or run.cost < best.cost else best
+    assert best is not None
+    if (used := np.count_nonzero(np.bincount(best.labels))) < settings.k:
+        warnings.warn(
+            f"only {used} of the {settings.k} clusters have rows; there may be too few distinct rows",
+            stacklevel=3,
+        )
+    return best
+
+
+def _draw(space: Space[Centres], init: str, k: int, random: np.random.Generator) -> Centres:
+    weights = space.weights
+    if init == "random":
+        return space.centres_at(random.choice(len(weights), k, False, weights / weights.sum()))
+    return space.centres_at(plus_plus(space.costs_from_rows, weights, k, space.sort_key(), random))
+
+
+def _run(
+    space: Space[Centres], first: Centres, settings: Settings, tolerance: float, report: Progress
+) -> Run[Centres]:
+    labels, iterations, shift = space.start(first), 0, math.inf
+    while iterations < settings.max_iter and shift > tolerance:
+        iterations += 1
+        members = space.summarise(labels)
+        if not members.all():
+            costs = space.costs(labels)
+            costs[(space.weights == 0) | (costs <= space.noise(labels))] = 0
+            if not costs.any():  # rounding alone would pass rows between equal centres for ever
+                shift = 0
+                break
+            space.summarise(_fill_empty(labels, members, costs))
+        if shift := space.move():
+            labels = space.assign()
+        report(len(labels) * settings.k)
+    cost = float((space.costs(labels) * space.weights).sum())
+    return Run(space.centres(), labels.astype(np.int64), cost, iterations, shift <= tolerance)
+
+
+def _fill_empty(labels: Array, members: Array, costs: Array) -> Array:
+    """Each empty cluster takes the costliest row that another cluster can spare."""
+    labels, members = labels.copy(), members.copy()
+    for cluster in np.flatnonzero(members == 0):
+        while costs[row := costs.argmax()] > 0:
+            costs[row] = 0
+            if members[labels[row]] > 1:
+                members[labels[row]] -= 1
+                labels[row] = cluster
+                break
+    return labels

@@ -1,0 +1,58 @@
+"""Greedy k-means++ (Arthur and Vassilvitskii, 2007), with its candidates measured in batches.
+
+A pass over the data for a few candidates is bound by memory. So many are drawn at once, and each
+is later accepted with the share of its cost that remains, which is the same as drawing it then.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from nearwise._types import Array
+
+_BATCH_ROWS = 192
+_BATCH_VALUES = 1 << 23
+
+
+def plus_plus(
+    costs_from_rows: Callable[[Array], Array],
+    weights: Array,
+    k: int,
+    sort_key: Array | None,
+    random: np.random.Generator,
+) -> Array:
+    """The numbers of k rows. Drawing in order of `sort_key` makes the rows' order irrelevant."""
+    order = np.arange(len(weights)) if sort_key is None else np.argsort(sort_key)
+    trials = 2 + int(math.log(k))
+    chosen = list(_draw(weights, order, 1, random))
+    costs = costs_from_rows(np.array(chosen))[0].copy()
+    even = weights.min() == weights.max()
+
+    def candidates() -> Iterator[tuple[int, Array]]:
+        while True:
+            # Early centres lower the costs by much, and would void a large batch.
+            size = min(trials * min(len(chosen) // 2 + 1, k - len(chosen)), _BATCH_ROWS)
+            size = min(size, max(trials, _BATCH_VALUES // len(costs)))
+            shares = costs * weights
+            rows = _draw(shares if shares.any() else weights, order, size, random)
+            bars = costs[rows] * random.random(size)
+            for row, bar, line in zip(rows, bars, costs_from_rows(rows), strict=True):
+                if costs[row] >= bar:
+                    yield row, line
+
+    stream = candidates()
+    while len(chosen) < k:
+        best = math.inf, 0, costs
+        for _, (row, line) in zip(range(trials), stream, strict=False):
+            np.minimum(line, costs, out=line)
+            total = float((line if even else line * weights).sum())
+            best = (total, row, line) if total < best[0] else best
+        chosen.append(best[1])
+        costs = best[2]
+    return np.array(chosen)
+
+
+def _draw(shares: Array, order: Array, size: int, random: np.random.Generator) -> Array:
+    running = np.cumsum(shares[order])
+    return order[np.searchsorted(running, (1 - random.random(size)) * running[-1])]

@@ -1,0 +1,186 @@
+"""Dense and sparse rows of numbers as spaces for Lloyd's iterations."""
+
+import math
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from nearwise._cluster import bridge
+from nearwise._cluster.lloyd import Space
+from nearwise._inputs.sparse import is_sparse
+from nearwise._kernels import engine
+from nearwise._machine import fits_in_memory
+from nearwise._options import choose_threads
+from nearwise._pairwise import cdist, paired
+from nearwise._search import knn
+from nearwise._types import Array
+
+_SORTED_ROWS = 1 << 20  # more would take too long between looks for Ctrl-C
+_SCREEN_COLUMNS = range(24, 32_769)  # beyond, the screen's rounding bound does not hold
+_SCREEN_CENTRES = 12
+_SCREEN_WORK = 1 << 22  # column steps in one assignment
+_PAIR_COST = 6  # an exact distance, in pairs of float tiles
+
+
+class Vectors(Space[Array]):
+    """A cost is the squared distance in `unit`s, so that it neither overflows nor vanishes.
+
+    With `on_sphere`, the rows have length 1 and the centres are kept at that length.
+    """
+
+    def __init__(
+        self, rows: Any, weights: Array, dtype: np.dtype[Any], on_sphere: bool, threads: int | None
+    ) -> None:
+        self.rows, self.weights, self.dtype, self.on_sphere = rows, weights, dtype, on_sphere
+        self.options: dict[str, Any] = {"dtype": dtype, "threads": threads}
+        self.single, self.threads = dtype == np.float32, threads
+        heaviest = int(weights.argmax())
+        reach = float(cdist(rows, rows[heaviest : heaviest + 1], **self.options).max())
+        if not max(reach, abs(rows[heaviest : heaviest + 1]).max()) < _largest_safe(dtype):
+            raise ValueError(f"X has values too near the limit of {dtype} to average; rescale it")
+        self.unit = max(math.ldexp(1, math.frexp(reach)[1]), float(np.finfo(dtype).tiny))
+
+    def as_costs(self, distances: Array) -> Array:
+        distances *= 1 / self.unit
+        return np.square(distances, out=distances)
+
+    def costs_from_rows(self, rows: Array) -> Array:
+        return self.as_costs(cdist(self.rows[rows], self.rows, **self.options))
+
+    def sort_key(self) -> Array | None:
+        if len(self.weights) > _SORTED_ROWS:
+            return None
+        direction = np.random.default_rng(0).random((1, self.rows.shape[1]), self.dtype)
+        return cdist(self.rows, direction, "dot", **self.options).ravel()
+
+    def noise(self, labels: Array) -> Array:
+        share = 4 * np.finfo(self.dtype if self.on_sphere else np.float64).eps
+        if is_sparse(self.rows):  # whose sums are not compensated
+            share = float(share) + len(labels) * np.finfo(np.float64).eps
+        lengths = cdist(self.present, np.zeros_like(self.present[:1])).ravel().astype(np.float64)
+        return self.as_costs(share * lengths)[labels]
+
+    def variance(self) -> float:
+        """The mean over the columns, in squared units."""
+        labels = self.start(self.centres_at(self.weights.argmax(keepdims=True)))
+        self.summarise(labels)
+        self.move()
+        return float(np.average(self.costs(labels), weights=self.weights) / self.rows.shape[1])
+
+    def start(self, centres: Array) -> Array:
+        self.present = centres.astype(self.dtype, "C")
+        self.drifts = np.zeros(len(centres))
+        self.prepare()
+        return self.assign()
+
+    def move(self) -> float:
+        before = self.centres()
+        self.write_means()
+        if self.on_sphere:
+            engine.unit_rows(self.present)
+            aimless = ~self.present.any(axis=1)
+            self.present[aimless] = before[aimless]
+        self.drifts = paired(before, self.present, dtype=np.float64, threads=1)
+        with np.errstate(over="ignore"):
+            shift = float(self.as_costs(self.drifts.copy()).sum())
+        return min(shift, np.finfo(float).max) or math.ulp(0) * bool(self.drifts.any())
+
+    def centres(self) -> Array:
+        return self.present.copy()
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """For a run from the present centres."""
+
+    @abstractmethod
+    def write_means(self) -> None:
+        """Into the present centres, but for those of empty clusters."""
+
+
+def _largest_safe(dtype: np.dtype[Any]) -> float:
+    return 1e290 if dtype == np.float64 else 1e37
+
+
+class DenseVectors(Vectors):
+    def centres_at(self, rows: Array) -> Array:
+        return self.rows[rows]  # type: ignore[no-any-return]
+
+    def prepare(self) -> None:
+        (n, columns), k = self.rows.shape, len(self.present)
+        rows = engine.Rows(self.rows)
+        self.crew = choose_threads(self.threads, n * k * (columns + 8))
+        self.sums = engine.ClusterSums(rows, self.weights, k)
+        self.measure = bridge.measure("euclidean", rows, engine.Rows(self.present), self.single)
+        self.assignment: engine.ScreenAssignment | engine.TileAssignment
+        if (
+            columns in _SCREEN_COLUMNS
+            and k >= _SCREEN_CENTRES
+            and n * k * columns >= _SCREEN_WORK
+            and fits_in_memory(2 * n * (columns + min(k, 256)))
+        ):
+            self.frame = bridge.euclidean_frame(rows, self.single)
+            self.assignment = engine.ScreenAssignment(self.measure)
+        else:
+            self.use_tiles()
+
+    def use_tiles(self) -> None:
+        rows, centres, single = self.rows, engine.Rows(self.present), self.single
+        self.assignment = engine.TileAssignment(
+            self.measure,
+            lambda order: bridge.measure("sqeuclidean", centres, engine.Rows(rows, order), single),
+        )
+
+    def assign(self) -> Array:
+        assignment = self.assignment
+        if isinstance(assignment, engine.TileAssignment):
+            assignment.update(self.drifts, self.crew)
+        else:
+            screen = engine.Screen(self.measure, *self.frame, self.crew)
+            refined = assignment.update(screen, self.drifts, self.crew)
+            if refined > len(self.rows) * (len(self.present) / _PAIR_COST + 3):
+                self.use_tiles()  # the codes are too coarse for this data
+        return assignment.labels
+
+    def summarise(self, labels: Array) -> Array:
+        self.sums.update(labels, self.crew)
+        return self.sums.members
+
+    def write_means(self) -> None:
+        self.sums.write_means(self.present)
+
+    def costs(self, labels: Array) -> Array:
+        sides = engine.Rows(self.rows), engine.Rows(self.present, labels.astype(np.int64))
+        distances = np.empty(len(labels))
+        measure = bridge.measure("euclidean", *sides, self.single)
+        engine.fill_matrix(measure, engine.PAIRED, distances, self.crew, None)
+        return self.as_costs(distances)
+
+
+class SparseVectors(Vectors):
+    def centres_at(self, rows: Array) -> Array:
+        return self.rows[rows].toarray()  # type: ignore[no-any-return]
+
+    def prepare(self) -> None:
+        pass
+
+    def assign(self) -> Array:
+        self.distances, labels = knn(self.rows, self.present, 1, **self.options)
+        return labels.ravel()
+
+    def summarise(self, labels: Array) -> Array:
+        self.labels = labels
+        return np.bincount(labels[self.weights > 0], minlength=len(self.present))
+
+    def write_means(self) -> None:
+        from scipy.sparse import csr_array
+
+        n, k = len(self.labels), len(self.present)
+        sums = csr_array((self.weights, (self.labels, np.arange(n))), (k, n)) @ self.rows
+        totals = np.bincount(self.labels, self.weights, k)
+        sums.data /= np.repeat(np.where(totals > 0, totals, 1), np.diff(sums.indptr))
+        self.present[totals > 0] = sums[totals > 0].astype(self.dtype).toarray()
+
+    def costs(self, labels: Array) -> Array:
+        self.assign()
+        return self.as_costs(self.distances.ravel().astype(np.float64))

@@ -1,0 +1,76 @@
+"""Ward's linkage without a matrix: mutually nearest clusters merge, many in a round.
+
+A merge brings no cluster nearer to a third than the nearer of its parts was. So a cluster's
+cheapest merge stays so until its partner is taken, and after that its cost is still a lower bound.
+"""
+
+import numpy as np
+
+from nearwise._cluster import bridge
+from nearwise._inputs.dense import check_finite
+from nearwise._kernels import engine
+from nearwise._options import Progress, choose_threads
+from nearwise._search import knn
+from nearwise._types import Array, ProgressOption
+
+_FEWEST_SEARCHES = 96  # in a round; packing the centroids costs about as much as 24
+_SEARCHES_PER_MERGE = 3  # of the round before, so that searches in vain cannot pile up
+
+
+def ward_merges(
+    rows: Array, merges: Array, threads: int | None, measuring: ProgressOption, report: Progress
+) -> None:
+    """Fill `merges` from dense rows."""
+    centroids, exponent = _near_origin(rows)
+    n, columns = centroids.shape
+    nearest = knn(centroids, k=1, metric="sqeuclidean", threads=threads, progress=measuring)
+    costs, partners = nearest.distances.ravel() / 2, nearest.indices.ravel()
+    sizes, stale, live, done = np.ones(n), np.zeros(n, bool), np.arange(n), 0
+    while True:
+        a = live[~stale[live] & (costs[live] <= costs[partners[live]])]
+        a = a[engine.disjoint_pairs(a, partners[a], n)]
+        b = partners[a]
+        merges[done : done + len(a), :3] = np.column_stack([a, b, np.sqrt(2 * costs[a])])
+        done += len(a)
+        if done == n - 1:
+            break
+        sizes[b] += sizes[a]
+        centroids[b] += (centroids[a] - centroids[b]) * (sizes[a] / sizes[b])[:, np.newaxis]
+        sizes[a] = 0
+        live = live[sizes[live] > 0]
+        changed = sizes == 0
+        changed[b] = stale[b] = True
+        stale[live] |= changed[partners[live]]
+        wanted = _cheapest(
+            live[stale[live]], costs, _FEWEST_SEARCHES + _SEARCHES_PER_MERGE * len(a)
+        )
+        if len(wanted):
+            work = len(wanted) * len(live) * columns
+            sides = engine.Rows(centroids, wanted), engine.Rows(centroids, live)
+            measure = bridge.measure("sqeuclidean", *sides, False, work)
+            engine.cheapest_merges(measure, sizes, costs, partners, choose_threads(threads, work))
+            stale[wanted] = False
+        report(len(a) * len(live))
+    with np.errstate(over="ignore"):
+        merges[:, 2] = np.ldexp(merges[:, 2], exponent)
+
+
+def _cheapest(clusters: Array, costs: Array, count: int) -> Array:
+    if len(clusters) <= count:
+        return clusters
+    return clusters[np.argsort(costs[clusters], kind="stable")[:count]]
+
+
+def _near_origin(rows: Array) -> tuple[Array, int]:
+    """A copy in which centroids keep their digits and squares fit, and the power of 2 taken out.
+
+    Both steps are exact: a column is shifted only if its values are within a factor of two.
+    """
+    check_finite(rows, "X")
+    copy = rows.astype(np.float64, "C")
+    low, high = copy.min(axis=0), copy.max(axis=0)
+    offsets = np.where(high / 2 <= low, low, np.where(low / 2 >= high, high, 0))
+    copy -= offsets
+    peak = max((high - offsets).max(), (offsets - low).max())
+    exponent = int(np.frexp(peak)[1])
+    return np.ldexp(copy, -exponent, out=copy), exponent
