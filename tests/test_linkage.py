@@ -16,7 +16,7 @@ RISING = METHODS[:5]
 @pytest.fixture
 def without_matrix(monkeypatch):
     monkeypatch.setattr(module, "_MATRIX_ROWS", {"single": 0, "ward": 0})
-    monkeypatch.setattr(module.distances, "new_condensed", None)
+    monkeypatch.setattr(module.distances, "new_matrix", None)
 
 
 @pytest.fixture(params=["matrix", "no matrix"])

@@ -39,9 +39,10 @@ def count_rows(data, metric, params):
     return len(read(data, "X", find_metric(metric, params)))
 
 
-def fill_condensed(matrix, X, metric, threads, progress, params):
-    from nearwise import pdist
+def fill_distances(matrix, X, metric, threads, progress, params):
+    from nearwise import pdist, cdist
 
     if getattr(X, "dtype", None) == "f4":
         X = X.astype("d")
-    pdist(X, metric, out=matrix, threads=threads, progress=progress, **params)
+    if matrix.ndim == 2: cdist(X, None, metric, out=matrix[:, :len(matrix)], threads=threads, progress=progress, **params)
+    else: pdist(X, metric, out=matrix, threads=threads, progress=progress, **params)

@@ -1,30 +1,28 @@
 """Distances that a hierarchy can be built from: reading given ones, and checking any."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from nearwise._inputs.dense import as_array, check_kind
 from nearwise._inputs.sparse import is_sparse
+from nearwise._kernels import engine
 from nearwise._machine import require_memory
 from nearwise._types import Array, Data
 
-_SLICE = 1 << 18  # values checked at a time: they stay in cache, and Ctrl-C is heard
-_BAND = 256  # rows of a square matrix compared with their columns at a time
-_ASYMMETRY = 1e-5  # of a band's largest distance; other libraries' matrices are off by rounding
+_SLICE = 1 << 18  # values taken at a time: they stay in cache, and Ctrl-C is heard
+_BAND = 64  # rows that are transposed together
+_ASYMMETRY = 1e-5  # of the largest distance nearby; other libraries' matrices are off by rounding
 
 
 def check_distances(values: Array, pair_at: Callable[[int], tuple[Any, Any]]) -> float:
-    """Returns the largest. `pair_at` gives the two rows that a value lies between."""
-    peak = 0.0
-    for start in range(0, len(values), _SLICE):
-        part = values[start : start + _SLICE]
-        peak = max(peak, largest := float(part.max()))
-        if not (largest < np.inf and part.min() >= 0):
-            at = start + int(((part >= 0) & (part < np.inf)).argmin())
-            raise _unusable(float(values[at]), *sorted(map(int, pair_at(at))))
+    """Returns the largest. `pair_at` gives the two rows that a flat position lies between."""
+    peak = float(values.max())
+    if not (peak < np.inf and values.min() >= 0):
+        at = int(((values >= 0) & (values < np.inf)).argmin())
+        raise _unusable(float(values.flat[at]), *sorted(map(int, pair_at(at))))
     return peak
 
 
@@ -38,33 +36,44 @@ def _unusable(value: float, i: int, j: int) -> ValueError:
     return ValueError(f"the distance between rows {i} and {j} is {fault}")
 
 
-def condensed_pair(n: int, at: int) -> tuple[int, int]:
-    from_end = n * (n - 1) // 2 - 1 - at
-    i = n - 2 - (math.isqrt(8 * from_end + 1) - 1) // 2
-    return i, at - i * (2 * n - i - 3) // 2 + 1
+def check_condensed(matrix: Array, n: int) -> None:
+    def pair_at(at: int) -> tuple[int, int]:
+        i = n - 2 - (math.isqrt(8 * (len(matrix) - 1 - start - at) + 1) - 1) // 2
+        return i, start + at - i * (2 * n - i - 3) // 2 + 1
+
+    for start in range(0, len(matrix), _SLICE):
+        check_distances(matrix[start : start + _SLICE], pair_at)
 
 
-def condensed_rows(length: int) -> int:
-    n = (1 + math.isqrt(1 + 8 * length)) // 2
-    if n * (n - 1) // 2 != length:
-        raise ValueError(
-            f"X is 1-D, so it is read as a condensed distance matrix, but no number of rows has "
-            f"{length} pairs. For a single column of values, use .reshape(-1, 1)."
-        )
-    return n
+def check_square(matrix: Array) -> float:
+    """Returns the largest distance. The diagonal must be zero."""
+    n, peak = len(matrix), 0.0
+
+    def pair_at(at: int) -> tuple[int, int]:
+        return start + at // (n - start), start + at % (n - start)
+
+    for start, stop in bands(n, _SLICE // n + 1):
+        peak = max(peak, check_distances(matrix[start:stop, start:n], pair_at))
+    return peak
 
 
-def new_condensed(n: int, dtype: np.dtype[Any]) -> Array:
+def bands(n: int, rows: int = _BAND) -> Iterator[tuple[int, int]]:
+    return ((start, min(start + rows, n)) for start in range(0, n, rows))
+
+
+def new_matrix(n: int, dtype: np.dtype[Any], *, condensed: bool) -> Array:
+    """A square one has padded lines, as `engine.agglomerate` takes them."""
+    shape = (n * (n - 1) // 2,) if condensed else (n, n + -n % engine.LINE_UNIT)
     require_memory(
-        n * (n - 1) // 2 * dtype.itemsize,
+        math.prod(shape) * dtype.itemsize,
         f"the distances between {n:,} rows",
         "dtype=np.float32 halves them. Single linkage, and ward on dense rows, need no matrix.",
     )
-    return np.empty(n * (n - 1) // 2, dtype)
+    return np.empty(shape, dtype)
 
 
-def read_condensed(data: Data, dtype: np.dtype[Any], *, writable: bool) -> Array:
-    """From a condensed or a square matrix. Only a `writable` result is sure to be a copy."""
+def read_given(data: Data) -> tuple[Array, int]:
+    """A condensed or square matrix, and its number of rows."""
     if is_sparse(data):
         raise TypeError("X is sparse, but a precomputed matrix must hold every distance")
     given = as_array(data, "X")
@@ -72,35 +81,42 @@ def read_condensed(data: Data, dtype: np.dtype[Any], *, writable: bool) -> Array
     if np.ma.is_masked(data):
         raise ValueError("X has masked distances; fill them, or drop their rows")
     if given.ndim == 1:
-        n = condensed_rows(len(given))
-        usable = given.dtype in (dtype, np.float32) and given.flags.c_contiguous
-        if usable and given.flags.aligned and not writable:
-            return given
-    elif given.ndim == 2 and len(given) == given.shape[1]:
-        n = len(given)
-        if fault := _square_fault(given):
-            raise ValueError(f"X is not a distance matrix: {fault}")
-    else:
+        n = (1 + math.isqrt(1 + 8 * len(given))) // 2
+        if n * (n - 1) // 2 != len(given):
+            raise ValueError(
+                f"X is 1-D, so it is read as a condensed distance matrix, but no number of rows "
+                f"has {len(given)} pairs. For a single column of values, use .reshape(-1, 1)."
+            )
+        return given, n
+    if given.ndim != 2 or len(given) != given.shape[1]:
         raise ValueError(f"a precomputed X must be square or condensed, not of shape {given.shape}")
-    condensed, start = new_condensed(n, dtype), 0
-    with np.errstate(over="ignore"):
-        for i in range(n - 1):
-            span = slice(start, start := start + n - 1 - i)
-            condensed[span] = given[span] if given.ndim == 1 else given[i, i + 1 :]
-    return condensed
+    if fault := _square_fault(given):
+        raise ValueError(f"X is not a distance matrix: {fault}")
+    return given, len(given)
+
+
+@np.errstate(over="ignore")
+def copy_given(given: Array, n: int, matrix: Array) -> None:
+    """Fill a new matrix from the upper triangle of a given one, each condensed or square."""
+    start = 0
+    for i in range(n - 1):
+        span = slice(start, start := start + n - 1 - i)
+        target = matrix[span] if matrix.ndim == 1 else matrix[i, i + 1 : n]
+        target[:] = given[span] if given.ndim == 1 else given[i, i + 1 :]
+    for start, stop in bands(n) if matrix.ndim == 2 else ():
+        corner = np.triu(matrix[start:stop, start:stop], 1)
+        matrix[start:stop, start:stop] = corner + corner.T
+        matrix[stop:, start:stop] = matrix[start:stop, stop:n].T
 
 
 def refuse_distances_as_rows(data: Data) -> None:
-    listed = isinstance(data, list | tuple) and len(data) > 1
-    shape = (len(data), *np.shape(data[0])) if listed else getattr(data, "shape", ())
-    if len(shape) != 2 or shape[0] != shape[1] or is_sparse(data):
+    listed = isinstance(data, list | tuple) and isinstance(data[0], list | tuple | np.ndarray)
+    shape = (len(data), len(data[0])) if listed else getattr(data, "shape", ())
+    if len(shape) != 2 or shape[0] != shape[1] or not shape[0] or is_sparse(data):
         return
     square = as_array(data, "X")
-    if (
-        square.dtype.kind in "fiu"
-        and not _square_fault(square)
-        and square.min() >= 0 < square.max()
-    ):
+    numbers = square.dtype.kind in "fiu" and square.ndim == 2
+    if numbers and not _square_fault(square) and square.min() >= 0 < square.max():
         raise ValueError(
             "X is square, symmetric and non-negative with a zero diagonal, like a distance matrix. "
             'If it is one, pass metric="precomputed". If these are rows, pass pdist(X, metric).'
@@ -109,14 +125,12 @@ def refuse_distances_as_rows(data: Data) -> None:
 
 @np.errstate(invalid="ignore", over="ignore")
 def _square_fault(square: Array) -> str | None:
-    for start in range(0, len(square), _BAND):
-        band = square[start : start + _BAND, start:].astype(np.float64)
-        tolerance = _ASYMMETRY * abs(band).max(where=np.isfinite(band), initial=0)
+    for start, stop in bands(len(square)):
+        band = square[start:stop, start:].astype(np.float64)
+        tolerance = _ASYMMETRY * abs(square[start]).max(where=np.isfinite(square[start]), initial=0)
         for i in np.flatnonzero(abs(band.diagonal()) > tolerance)[:1] + start:
-            return (
-                f"entry ({i}, {i}) is {square[i, i]}, not 0. If it holds similarities, convert it."
-            )
-        mirror = square[start:, start : start + _BAND].T
+            return f"entry ({i}, {i}) is {square[i, i]}, not 0. Are these similarities?"
+        mirror = square[start:, start:stop].T
         differs = (abs(band - mirror) > tolerance) | (np.isnan(mirror) > np.isnan(band))
         for i, j in np.argwhere(differs)[:1] + start if differs.any() else ():
             return (

@@ -1,7 +1,6 @@
 """Hierarchical clustering: which algorithm serves a request, and SciPy's form of the result."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ _FALLING_METHODS = ("centroid", "median")  # a merge can be lower than the one b
 # Up to so many rows a matrix is about as fast as doing without, and it breaks ties as SciPy does.
 _MATRIX_ROWS = {"single": 1500, "ward": 4000}
 _WIDE_COLUMNS = 200  # from here ward's extra distances cost more than a matrix
-_WIDE_MATRIX_BYTES = 1 << 29
+_WIDE_MATRIX_BYTES = 1 << 30
 
 
 def linkage(
@@ -70,12 +69,11 @@ def linkage(
     named_matrix = isinstance(metric, str) and metric.lower() == "precomputed"
     if not named_matrix:
         _check_metric(metric, method, params)
-    matrix = None
+    given = None
     if named_matrix or _is_condensed(X):
         if params:
             raise TypeError(f"X holds distances already, so {min(params)!r} would have no effect")
-        matrix = distances.read_condensed(X, stored, writable=method != "single")
-        n = distances.condensed_rows(len(matrix))
+        given, n = distances.read_given(X)
     else:
         distances.refuse_distances_as_rows(X)
         n = bridge.count_rows(X, metric, params)
@@ -83,21 +81,25 @@ def linkage(
         raise ValueError("linkage needs at least 2 rows")
 
     merges, pairs = np.empty((n - 1, 4)), n * (n - 1) // 2
-    with Progress(progress, pairs * (1 if matrix is not None else 2)) as report:
+    with Progress(progress, pairs * (1 if given is not None else 2)) as report:
 
         def measuring(done: int, total: int) -> None:
             report(pairs * done // total - report.done)
 
-        large = matrix is None and n > _MATRIX_ROWS.get(method, n)
+        large = given is None and n > _MATRIX_ROWS.get(method, n)
         if large and method == "single":
             index = Index(X, metric, dtype=np.float64, threads=threads, **params)
             spanning_tree(index, merges, measuring, report)
         elif large and not params and (rows := _centroid_rows(X, pairs)) is not None:
             ward_merges(rows, merges, threads, measuring, report)
+        elif given is not None and method == "single" and _is_readable(given):
+            _merge_matrix(given, method, merges, report)
         else:
-            if matrix is None:
-                matrix = distances.new_condensed(n, stored)
-                bridge.fill_condensed(matrix, X, metric, threads, measuring, params)
+            matrix = distances.new_matrix(n, stored, condensed=method == "single")
+            if given is None:
+                bridge.fill_distances(matrix, X, metric, threads, measuring, params)
+            else:
+                distances.copy_given(given, n, matrix)
             _merge_matrix(matrix, method, merges, report)
     if method not in _FALLING_METHODS:
         merges = merges[np.argsort(merges[:, 2], kind="stable")]
@@ -127,18 +129,25 @@ def _centroid_rows(data: Data, pairs: int) -> Array | None:
     if is_sparse(data):
         return None
     rows: Array = bridge.read_vectors(data, "X")
-    affordable = 8 * pairs <= _WIDE_MATRIX_BYTES and fits_in_memory(8 * pairs)
+    affordable = 16 * pairs <= _WIDE_MATRIX_BYTES and fits_in_memory(16 * pairs)
     return None if rows.shape[1] >= _WIDE_COLUMNS and affordable else rows
 
 
+def _is_readable(given: Array) -> bool:
+    floats = given.dtype in (np.float32, np.float64)
+    return floats and given.ndim == 1 and given.flags.c_contiguous and given.flags.aligned
+
+
 def _merge_matrix(matrix: Array, method: str, merges: Array, report: Progress) -> None:
-    peak = distances.check_distances(matrix, partial(distances.condensed_pair, len(merges) + 1))
-    exponent = math.frexp(peak)[1]
-    if method == "single" or abs(exponent) < np.finfo(matrix.dtype).maxexp // 4:
-        exponent = 0
-    else:  # sums and squares would overflow or vanish
-        for part in np.array_split(matrix, len(merges)):
-            np.ldexp(part, -exponent, out=part)
+    n, exponent = len(merges) + 1, 0
+    if matrix.ndim == 1:
+        distances.check_condensed(matrix, n)
+    else:
+        np.fill_diagonal(matrix, 0)
+        exponent = math.frexp(distances.check_square(matrix))[1]
+        exponent *= abs(exponent) > np.finfo(matrix.dtype).maxexp // 4
+    for start, stop in distances.bands(n) if exponent else ():  # squares would overflow or vanish
+        np.ldexp(band := matrix[start:stop, :n], -exponent, out=band)
     engine.agglomerate(matrix, method, merges, report)
     with np.errstate(over="ignore"):
         merges[:, 2] = np.ldexp(merges[:, 2], exponent)

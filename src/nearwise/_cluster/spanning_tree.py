@@ -17,7 +17,7 @@ def spanning_tree(index: Index, merges: Array, measuring: ProgressOption, report
     """Fill `merges` with the tree's edges. The index must compute in float64."""
     n = len(index)
     distances, ids = index.knn(k=min(_LISTED, n - 1), progress=measuring)
-    check_distances(distances.ravel(), lambda at: (at // ids.shape[1], ids.flat[at]))
+    check_distances(distances, lambda at: (at // ids.shape[1], ids.flat[at]))
     forest = engine.Forest(ids, distances, merges)
     while True:
         while forest.grow():

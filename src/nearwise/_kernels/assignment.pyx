@@ -3,10 +3,12 @@
 # Bounds only skip. When a centre moves by its drift, the triangle inequality lets a distance to it
 # change by no more. Near ties go to `Pairs`, and exact ones to the lower centre.
 cimport cython
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 
-from nearwise._kernels.simd cimport VECTOR_BYTES, batch, load, real, select, splat, vmax, vmin
+from nearwise._kernels.simd cimport (
+    VECTOR_BYTES, batch, load, prefetch, real, select, splat, vmax, vmin, vsqrt
+)
 
 import numpy as np
 
@@ -101,12 +103,16 @@ cdef class TileAssigner(Worker):
         cdef const double* losses = &self.assignment.losses[0]
         cdef const int32_t* labels = &self.assignment.nearest[0]
         cdef Py_ssize_t row = self.row if self.step else self.task.i0, count = 0
+        cdef Py_ssize_t stop = self.task.i1, room = self.block_rows
+        cdef int64_t* order = self.order
+        cdef double lead
         if self.tiles.i1 == 0:
             self.tiles.load_queries(0, self.pairs.measure.data.count, False)
-        while row < self.task.i1 and count < self.block_rows:
-            leads[row] -= losses[labels[row]]
-            self.order[count] = row
-            count += not leads[row] > 0
+        while row < stop and count < room:
+            lead = leads[row] - losses[labels[row]]
+            leads[row] = lead
+            order[count] = row
+            count += not lead > 0
             row += 1
         self.row = row
         if count and self.pairs.measure.precision.single:
@@ -130,7 +136,11 @@ cdef void rank_centres(TileAssigner worker, Py_ssize_t count, real* strip) noexc
     cdef Py_ssize_t k = worker.pairs.measure.data.count, stride = worker.block_rows, first = 0, j
     cdef Precision precision = worker.pairs.measure.precision
     cdef real* ranks = strip + TILE_QUERIES * stride
-    cdef double lead
+    cdef double* leads = &worker.assignment.leads[0]
+    cdef int32_t* labels = &worker.assignment.nearest[0]
+    cdef const int64_t* order = worker.order
+    for j in range(count):
+        prefetch(worker.pairs.measure.queries.address(order[j]))
     worker.tiles.load_data(0, count)
     for j in range(2 * stride):
         ranks[j] = <real>precision.largest
@@ -139,12 +149,18 @@ cdef void rank_centres(TileAssigner worker, Py_ssize_t count, real* strip) noexc
         worker.tiles.fill(first, j, 0, strip, stride)
         rank_strip(strip, stride, first, j, count, ranks)
         first += j
+    j = 0
+    while j < count:
+        (
+            vsqrt(load(ranks + stride + j)) * splat(<real>(1 - DRIFT_SLACK))
+            - vsqrt(load(ranks + j) + splat(<real>precision.smallest))
+            * splat(<real>(1 + DRIFT_SLACK))
+        ).store(ranks + j)
+        j += VECTOR_BYTES // sizeof(real)
     for j in range(count):
-        lead = sqrt(ranks[stride + j]) * (1 - DRIFT_SLACK)
-        lead -= sqrt(ranks[j] + precision.smallest) * (1 + DRIFT_SLACK)
-        worker.assignment.leads[worker.order[j]] = lead
-        worker.assignment.nearest[worker.order[j]] = (
-            <int32_t>ranks[2 * stride + j] if lead > 0 else worker.break_tie(worker.order[j])
+        leads[order[j]] = ranks[j]
+        labels[order[j]] = (
+            <int32_t>ranks[2 * stride + j] if ranks[j] > 0 else worker.break_tie(order[j])
         )
 
 

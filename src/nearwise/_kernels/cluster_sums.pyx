@@ -4,8 +4,9 @@
 # Rows are summed in parts that do not depend on the number of threads, each part in row order.
 cimport cython
 from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memset
 
-from nearwise._kernels.simd cimport real
+from nearwise._kernels.simd cimport LANES64, doubles, load, prefetch, real, splat
 
 import numpy as np
 
@@ -16,21 +17,9 @@ cdef enum:
     SUM_STEP_ROWS = 1024
 
 
-cdef inline void add_exactly(
-    const real* row, Py_ssize_t d, double weight, double* sums, double* errors
-) noexcept nogil:
-    cdef Py_ssize_t f
-    cdef double term, total
-    for f in range(d):
-        term = weight * row[f]
-        total = sums[f]
-        errors[f] += addition_error(total, term)
-        sums[f] = total + term
-
-
 @cython.final
 cdef class ClusterSums:
-    """`weights` may be None. `members` counts each cluster's rows of positive weight."""
+    """`members` counts each cluster's rows of positive weight."""
     cdef Rows rows
     cdef const double[::1] weights
     cdef int32_t[::1] counted  # the labels that the sums reflect; -1 at first
@@ -46,7 +35,7 @@ cdef class ClusterSums:
         self.weights = weights
         self.part_rows = ceil_div(rows.count, parts)
         self.counted = np.full(rows.count, -1, np.int32)
-        self.sums = np.zeros((parts, k, 2, rows.columns + 1))
+        self.sums = np.zeros((parts, k, 2, round_up(rows.columns + 1, LANES64)))
         self.counts = np.zeros((parts, k + CACHE_LINE // 8), np.int64)
 
     @property
@@ -64,24 +53,35 @@ cdef class ClusterSums:
             summer = Summer.__new__(Summer)
             summer.totals = self
             summer.labels = &labels[0]
-            summer.buffer = <double*>summer.allocate(self.rows.columns * sizeof(double))
+            summer.terms = <double*>summer.zeros(self.sums.shape[3] * sizeof(double))
+            summer.terms[self.rows.columns] = 1
             summers.append(summer)
         schedule.run(summers, None)
         np.copyto(np.asarray(self.counted), labels)
 
     def write_means(self, real[:, ::1] centres):
         """Leaves the centres of empty clusters as they are."""
-        cdef const int64_t[::1] members = self.members
-        cdef double[::1] total = np.empty(self.rows.columns + 1)
-        cdef Py_ssize_t d = self.rows.columns, cluster, part, f
+        cdef double[::1] totals = np.empty(self.sums.shape[3])
+        cdef Py_ssize_t d = self.rows.columns, cluster, f
+        cdef double* total = &totals[0]
+        cdef real* centre
         with nogil:
-            for cluster in range(members.shape[0]):
-                total[:] = 0
-                for part in range(self.sums.shape[0]):
-                    for f in range(d + 1 if self.counts[part, cluster] else 0):
-                        total[f] += self.sums[part, cluster, 0, f] + self.sums[part, cluster, 1, f]
-                for f in range(d if members[cluster] else 0):
-                    centres[cluster, f] = <real>(total[f] / total[d])
+            for cluster in range(centres.shape[0]):
+                centre = &centres[cluster, 0]
+                for f in range(d if self.add_parts(cluster, total) else 0):
+                    centre[f] = <real>(total[f] / total[d])
+
+    cdef bint add_parts(self, Py_ssize_t cluster, double* total) noexcept nogil:
+        """Says whether the cluster has members."""
+        cdef Py_ssize_t width = self.sums.shape[3], members = 0, part, f
+        cdef const double* sums
+        memset(total, 0, width * sizeof(double))
+        for part in range(self.sums.shape[0]):
+            sums = &self.sums[part, cluster, 0, 0]
+            members += self.counts[part, cluster]
+            for f in range(width if self.counts[part, cluster] else 0):
+                total[f] += sums[f] + sums[width + f]
+        return members > 0
 
 
 @cython.final
@@ -90,38 +90,54 @@ cdef class Summer(Worker):
     """Its task is one part of the rows, and a range of clusters."""
     cdef ClusterSums totals
     cdef const int32_t* labels
-    cdef double* buffer
+    cdef double* terms  # a row and a 1, then zeros
     cdef int64_t moved[SUM_STEP_ROWS]
 
     cdef bint advance(self) noexcept nogil:
         cdef Py_ssize_t start = self.task.i0 + self.step * SUM_STEP_ROWS, count = 0, row, at
         cdef Py_ssize_t stop = min(start + SUM_STEP_ROWS, self.task.i1)
         cdef Py_ssize_t part = self.task.i0 // self.totals.part_rows
+        cdef Py_ssize_t ahead = 1 + PREFETCH_BYTES // (8 * self.totals.sums.shape[3])
         cdef const int32_t* counted = &self.totals.counted[0]
+        cdef const int32_t* labels = self.labels
         for row in range(start, stop):
             self.moved[count] = row
-            count += self.labels[row] != counted[row]
-        for at in range(count):
-            row = self.moved[at]
-            self.totals.rows.fetch(self.moved[min(at + 4, count - 1)])
-            self.add(row, part, counted[row], -1)
-            self.add(row, part, self.labels[row], 1)
+            count += labels[row] != counted[row]
+        for at in range(-ahead, count):
+            if at + ahead < count:
+                self.totals.rows.fetch(self.moved[at + ahead])
+                prefetch(&self.totals.weights[self.moved[at + ahead]])
+            if at >= 0:
+                self.move(self.moved[at], part, counted[self.moved[at]], labels[self.moved[at]])
         return stop == self.task.i1
 
-    cdef inline void add(
-        self, Py_ssize_t row, Py_ssize_t part, Py_ssize_t cluster, int sign
+    cdef inline void move(
+        self, Py_ssize_t row, Py_ssize_t part, Py_ssize_t old, Py_ssize_t new
     ) noexcept nogil:
-        cdef Py_ssize_t d = self.totals.rows.columns
-        cdef double weight = 1 if self.totals.weights is None else self.totals.weights[row]
-        if weight == 0 or not self.task.j0 <= cluster < self.task.j1:
+        cdef double weight = self.totals.weights[row]
+        cdef bint leaves = self.task.j0 <= old < self.task.j1
+        cdef bint joins = self.task.j0 <= new < self.task.j1
+        if weight == 0 or not (leaves or joins):
             return
-        cdef double* sums = &self.totals.sums[part, cluster, 0, 0]
-        cdef double* errors = sums + d + 1
-        if self.totals.rows.kind == c"f":
-            add_exactly(<const float*>self.totals.rows.address(row), d, sign * weight, sums, errors)
-        else:
-            add_exactly(
-                read_row(self.totals.rows, row, self.buffer), d, sign * weight, sums, errors
+        convert_row(self.totals.rows, self.totals.rows.address(row), self.terms)
+        if leaves:
+            self.add(-weight, &self.totals.sums[part, old, 0, 0])
+            self.totals.counts[part, old] -= 1
+        if joins:
+            self.add(weight, &self.totals.sums[part, new, 0, 0])
+            self.totals.counts[part, new] += 1
+
+    cdef inline void add(self, double weight, double* sums) noexcept nogil:
+        cdef Py_ssize_t width = self.totals.sums.shape[3], f = 0
+        cdef const double* terms = self.terms
+        cdef doubles term, before, after, taken
+        while f < width:  # Knuth's two-sum
+            term = splat(weight) * load(terms + f)
+            before = load(sums + f)
+            after = before + term
+            taken = after - before
+            after.store(sums + f)
+            (load(sums + width + f) + ((before - (after - taken)) + (term - taken))).store(
+                sums + width + f
             )
-        add_exactly(&weight, 1, sign, sums + d, errors + d)
-        self.totals.counts[part, cluster] += sign
+            f += LANES64
