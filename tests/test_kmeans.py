@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 import nearwise as nw
 from nearwise._cluster import seeding, vectors
 
-pytestmark = pytest.mark.filterwarnings("ignore:only .* clusters have rows")
+pytestmark = pytest.mark.filterwarnings("ignore:Number of distinct clusters")
 
 
 @pytest.fixture(params=["tiles", "screen"])
@@ -169,7 +169,7 @@ def test_empty_clusters_take_the_costliest_rows(form):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_fewer_distinct_rows_than_clusters(form, metric):
     rows = form(np.repeat([[0.1, 0.7], [0.3, 0.1]], 300, axis=0))
-    with pytest.warns(UserWarning, match="of the 5 clusters"):
+    with pytest.warns(UserWarning, match="is below 5"):
         found = nw.kmeans(rows, 5, metric)
     assert found.converged and found.distortion < 1e-20
 

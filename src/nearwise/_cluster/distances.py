@@ -22,18 +22,18 @@ def check_distances(values: Array, pair_at: Callable[[int], tuple[Any, Any]]) ->
     peak = float(values.max())
     if not (peak < np.inf and values.min() >= 0):
         at = int(((values >= 0) & (values < np.inf)).argmin())
-        raise _unusable(float(values.flat[at]), *sorted(map(int, pair_at(at))))
+        raise unusable(float(values.flat[at]), *pair_at(at))
     return peak
 
 
-def _unusable(value: float, i: int, j: int) -> ValueError:
+def unusable(value: float, i: Any, j: Any) -> ValueError:
     if math.isnan(value):
         fault = "undefined (NaN); drop one of the rows, or fill in its missing values"
     elif value < 0:
         fault = f"negative ({value}), which no merge can be; use another metric"
     else:
         fault = "infinite; rescale the data, or use another metric"
-    return ValueError(f"the distance between rows {i} and {j} is {fault}")
+    return ValueError(f"the distance between rows {min(i, j)} and {max(i, j)} is {fault}")
 
 
 def check_condensed(matrix: Array, n: int) -> None:
@@ -109,14 +109,8 @@ def copy_given(given: Array, n: int, matrix: Array) -> None:
         matrix[stop:, start:stop] = matrix[start:stop, stop:n].T
 
 
-def refuse_distances_as_rows(data: Data) -> None:
-    listed = isinstance(data, list | tuple) and isinstance(data[0], list | tuple | np.ndarray)
-    shape = (len(data), len(data[0])) if listed else getattr(data, "shape", ())
-    if len(shape) != 2 or shape[0] != shape[1] or not shape[0] or is_sparse(data):
-        return
-    square = as_array(data, "X")
-    numbers = square.dtype.kind in "fiu" and square.ndim == 2
-    if numbers and not _square_fault(square) and square.min() >= 0 < square.max():
+def refuse_distances_as_rows(rows: Array) -> None:
+    if len(rows) == rows.shape[1] and not _square_fault(rows) and rows.min() >= 0 < rows.max():
         raise ValueError(
             "X is square, symmetric and non-negative with a zero diagonal, like a distance matrix. "
             'If it is one, pass metric="precomputed". If these are rows, pass pdist(X, metric).'

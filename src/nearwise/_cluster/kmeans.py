@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from nearwise._cluster import bridge
-from nearwise._cluster.lloyd import Settings, best_run, read_tolerance, read_weights
+from nearwise._cluster.lloyd import Settings, best_run, read_weights, warn_if_unused
 from nearwise._cluster.vectors import DenseVectors, SparseVectors
-from nearwise._inputs.dense import check_finite, column_names, column_order, read_dense
+from nearwise._inputs import is_narrow
+from nearwise._inputs.dense import check_finite, column_names, column_order, read_dense, slices
 from nearwise._inputs.sparse import is_sparse
 from nearwise._kernels import engine
 from nearwise._machine import require_memory
+from nearwise._metrics import find_metric
 from nearwise._options import choose_types
 from nearwise._search import knn
 from nearwise._types import Array, Data, DType, ProgressOption
 
 _BYTES_PER_CENTRE_VALUE = 48  # the centres, their copies and their sums
-_SLICE_VALUES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,23 +93,36 @@ def kmeans(
     >>> centres.ravel(), labels, distortion
     (array([ 0.5, 11. ]), array([0, 0, 1, 1]), 2.5)
     """
-    name = bridge.metric_name(metric)
+    name = find_metric(metric, {}).name
     if name not in ("euclidean", "sqeuclidean", "cosine"):
         raise ValueError(
             f"kmeans takes the metric euclidean or cosine, not {name}, whose distortion a mean "
             "does not minimise. Use ksummary for a table, or linkage for any metric."
         )
-    on_sphere, tol = name == "cosine", read_tolerance(tol)
+    settings = Settings(k, restarts, max_iter, seed, progress, tol)
+    found = find_clusters(X, init, settings, sample_weight, name == "cosine", dtype, threads)
+    warn_if_unused(found.labels, k)
+    return found
+
+
+def find_clusters(
+    X: Data,
+    init: Data,
+    settings: Settings,
+    sample_weight: Any,
+    on_sphere: bool = False,
+    dtype: DType = None,
+    threads: int | None = None,
+) -> Clusters:
     given = bridge.read_vectors(X, "X")
-    n, columns = given.shape
-    single, result_type = choose_types(given, given, dtype)
+    (n, columns), k, tol = given.shape, settings.k, settings.tol
+    single, result_type = choose_types(is_narrow(given), dtype)
     working_type = np.dtype("f" if single else "d")
     rows, weights = given, read_weights(sample_weight, n)
     if on_sphere:
         rows, blank = _directions(given, working_type)
         blank_weight = float(weights[blank].sum())
         weights[blank] = 0  # such a row is at 1 from any centre
-    settings = Settings(k, restarts, max_iter, seed, progress)
     settings.check(weights)
     require_memory(k * columns * _BYTES_PER_CENTRE_VALUE, "the centres", "Lower k.")
     if not isinstance(init, str):
@@ -148,8 +162,7 @@ def _directions(rows: Any, dtype: np.dtype[Any]) -> tuple[Any, Array]:
         return unit.astype(dtype), counts == 0
     check_finite(rows, "X")
     unit, blank = np.empty(rows.shape, dtype), np.empty(len(rows), bool)
-    step = max(1, _SLICE_VALUES // rows.shape[1])
-    for part in (slice(start, start + step) for start in range(0, len(rows), step)):
+    for part in slices(rows):
         unit[part] = rows[part]
         engine.unit_rows(unit[part])
         blank[part] = ~unit[part].any(axis=1)

@@ -5,29 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._cluster import bridge, distances
+from nearwise._cluster import distances
+from nearwise._cluster.bridge import Items
 from nearwise._cluster.spanning_tree import spanning_tree
 from nearwise._cluster.ward import ward_merges
-from nearwise._index import Index
 from nearwise._inputs.sparse import is_sparse
 from nearwise._kernels import engine
 from nearwise._machine import fits_in_memory
+from nearwise._metrics import CUSTOM, MetricOption, find_metric
 from nearwise._options import FLOAT64, Progress, choose_threads, float_type
-from nearwise._pairwise import pdist
 from nearwise._types import Array, Data, DType, ProgressOption
 
 _EUCLIDEAN_METHODS = ("ward", "centroid", "median")
 _FALLING_METHODS = ("centroid", "median")  # a merge can be lower than the one before
 # Up to so many rows a matrix is about as fast as doing without, and it breaks ties as SciPy does.
 _MATRIX_ROWS = {"single": 1500, "ward": 4000}
-_WIDE_COLUMNS = 200  # from here ward's extra distances cost more than a matrix
-_WIDE_MATRIX_BYTES = 1 << 30
+# Doing without measures some pairs again, which matters for a function or for ward on wide rows.
+_WIDE_COLUMNS = 200
+_COSTLY_MATRIX_ROWS = 8000
 
 
 def linkage(
     X: Data,
     method: str = "single",
-    metric: Any = "euclidean",
+    metric: MetricOption = "euclidean",
     *,
     dtype: DType = None,
     threads: int | None = None,
@@ -69,47 +70,22 @@ def linkage(
     named_matrix = isinstance(metric, str) and metric.lower() == "precomputed"
     if not named_matrix:
         _check_metric(metric, method, params)
-    given = None
     if named_matrix or _is_condensed(X):
         if params:
             raise TypeError(f"X holds distances already, so {min(params)!r} would have no effect")
-        given, n = distances.read_given(X)
+        merges = _from_distances(*distances.read_given(X), method, stored, progress)
     else:
-        distances.refuse_distances_as_rows(X)
-        n = bridge.count_rows(X, metric, params)
-    if n < 2:
-        raise ValueError("linkage needs at least 2 rows")
-
-    merges, pairs = np.empty((n - 1, 4)), n * (n - 1) // 2
-    with Progress(progress, pairs * (1 if given is not None else 2)) as report:
-
-        def measuring(done: int, total: int) -> None:
-            report(pairs * done // total - report.done)
-
-        large = given is None and n > _MATRIX_ROWS.get(method, n)
-        if large and method == "single":
-            index = Index(X, metric, dtype=np.float64, threads=threads, **params)
-            spanning_tree(index, merges, measuring, report)
-        elif large and not params and (rows := _centroid_rows(X, pairs)) is not None:
-            ward_merges(rows, merges, threads, measuring, report)
-        elif given is not None and method == "single" and _is_readable(given):
-            _merge_matrix(given, method, merges, report)
-        else:
-            matrix = distances.new_matrix(n, stored, condensed=method == "single")
-            if given is None:
-                bridge.fill_distances(matrix, X, metric, threads, measuring, params)
-            else:
-                distances.copy_given(given, n, matrix)
-            _merge_matrix(matrix, method, merges, report)
+        merges = _from_rows(Items(X, metric, params, threads), method, stored, progress)
     if method not in _FALLING_METHODS:
         merges = merges[np.argsort(merges[:, 2], kind="stable")]
     engine.number_clusters(merges)
     return merges
 
 
-def _check_metric(metric: Any, method: str, params: dict[str, Any]) -> None:
-    name = bridge.metric_name(metric)
-    if method in _EUCLIDEAN_METHODS and name != "euclidean":
+def _check_metric(metric: MetricOption, method: str, params: dict[str, Any]) -> None:
+    name = find_metric(metric, params).name
+    euclidean = name == "euclidean" or (name == "minkowski" and params.get("p", 2) == 2)
+    if method in _EUCLIDEAN_METHODS and not euclidean:
         raise ValueError(
             f"{method} linkage works on centroids, so it needs the euclidean metric, not {name}. "
             "Use average, complete, weighted or single linkage."
@@ -119,18 +95,61 @@ def _check_metric(metric: Any, method: str, params: dict[str, Any]) -> None:
 def _is_condensed(data: Data) -> bool:
     if isinstance(data, list | tuple):
         return not data or isinstance(data[0], int | float | np.number)
-    if is_sparse(data) or len(getattr(data, "shape", ())) != 1:
-        return False
-    return np.asarray(data[:1]).dtype.kind in "fiub"
+    one_axis = not is_sparse(data) and len(getattr(data, "shape", ())) == 1
+    return one_axis and np.asarray(data[:1]).dtype.kind in "fiub"
 
 
-def _centroid_rows(data: Data, pairs: int) -> Array | None:
-    """The rows for ward to work on, unless a matrix serves better."""
-    if is_sparse(data):
-        return None
-    rows: Array = bridge.read_vectors(data, "X")
-    affordable = 16 * pairs <= _WIDE_MATRIX_BYTES and fits_in_memory(16 * pairs)
-    return None if rows.shape[1] >= _WIDE_COLUMNS and affordable else rows
+def _new_merges(n: int) -> Array:
+    if n < 2:
+        raise ValueError("linkage needs at least 2 rows")
+    return np.empty((n - 1, 4))
+
+
+def _from_distances(
+    given: Array, n: int, method: str, stored: np.dtype[Any], progress: ProgressOption
+) -> Array:
+    merges, matrix = _new_merges(n), given
+    if not (method == "single" and _is_readable(given)):
+        matrix = distances.new_matrix(n, stored, condensed=method == "single")
+        distances.copy_given(given, n, matrix)
+    with Progress(progress, n * (n - 1) // 2) as report:
+        _merge_matrix(matrix, method, merges, report)
+    return merges
+
+
+def _from_rows(items: Items, method: str, stored: np.dtype[Any], progress: ProgressOption) -> Array:
+    n, metric = len(items), items.space.metric
+    merges, pairs = _new_merges(n), n * (n - 1) // 2
+    if not (items.symmetric or metric is CUSTOM):
+        raise ValueError(f"{metric.name} is not symmetric, so it gives a pair no single distance")
+    if items.array is not None:
+        distances.refuse_distances_as_rows(items.array)
+    with Progress(progress, 2 * pairs) as report:  # half for measuring, half for merging
+
+        def measuring(done: int, total: int) -> None:
+            report(pairs * done // total - report.done)
+
+        if _wants_matrix(items, method):
+            matrix = distances.new_matrix(n, stored, condensed=method == "single")
+            if items.symmetric or matrix.ndim == 1:
+                items.fill(matrix if matrix.ndim == 1 else matrix[:, :n], measuring)
+            else:  # a function, which is asked about each pair once
+                items.fill(half := distances.new_matrix(n, stored, condensed=True), measuring)
+                distances.copy_given(half, n, matrix)
+            _merge_matrix(matrix, method, merges, report)
+        else:
+            (spanning_tree if method == "single" else ward_merges)(items, merges, measuring, report)
+    return merges
+
+
+def _wants_matrix(items: Items, method: str) -> bool:
+    n = len(items)
+    if n <= _MATRIX_ROWS.get(method, n) or (method == "ward" and items.array is None):
+        return True
+    costly_pairs = items.space.metric is CUSTOM or (
+        method == "ward" and items.rows.shape[1] >= _WIDE_COLUMNS
+    )
+    return costly_pairs and n <= _COSTLY_MATRIX_ROWS and fits_in_memory(8 * n * n)
 
 
 def _is_readable(given: Array) -> bool:

@@ -4,7 +4,6 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -75,10 +74,13 @@ class Settings:
     max_iter: int
     seed: Any
     progress: ProgressOption
+    tol: float = 0
 
     def check(self, weights: Array) -> None:
         for name in ("k", "restarts", "max_iter"):
             positive_integer(getattr(self, name), name)
+        if not (isinstance(self.tol, int | float | np.number) and 0 <= self.tol < math.inf):
+            raise ValueError(f"tol must be a finite number from 0 up, not {self.tol!r}")
         if self.k > (count := np.count_nonzero(weights)):
             rows = "rows" if count == len(weights) else "rows that count"
             raise ValueError(f"k is {self.k}, but there are only {count} {rows}; lower k")
@@ -97,12 +99,6 @@ def read_weights(sample_weight: Any, n: int) -> Array:
     if n and not weights.any():
         raise ValueError("sample_weight is zero for all rows; give some a positive weight")
     return weights
-
-
-def read_tolerance(tol: Any) -> float:
-    if isinstance(tol, bool) or not isinstance(tol, Real) or not 0 <= float(tol) < math.inf:
-        raise ValueError(f"tol must be a finite number from 0 up, not {tol!r}")
-    return float(tol)
 
 
 def best_run(
@@ -124,12 +120,13 @@ def best_run(
             run = _run(space, first, settings, tolerance, report)
             best = run if best is None or run.cost < best.cost else best
     assert best is not None
-    if (used := np.count_nonzero(np.bincount(best.labels))) < settings.k:
-        warnings.warn(
-            f"only {used} of the {settings.k} clusters have rows; there may be too few distinct rows",
-            stacklevel=3,
-        )
     return best
+
+
+def warn_if_unused(labels: Array, k: int, category: type[Warning] = UserWarning) -> None:
+    if (used := np.count_nonzero(np.bincount(labels))) < k:
+        message = f"Number of distinct clusters ({used}) is below {k}. Are most rows duplicates?"
+        warnings.warn(message, category, stacklevel=3)
 
 
 def _draw(space: Space[Centres], init: str, k: int, random: np.random.Generator) -> Centres:

@@ -2,45 +2,53 @@
 
 import numpy as np
 
-from nearwise._index import Index
+from nearwise._cluster.bridge import Items
+from nearwise._cluster.distances import bands, check_distances, unusable
 from nearwise._kernels import engine
 from nearwise._options import Progress
 from nearwise._results import PADDING
 from nearwise._types import Array, ProgressOption
 
-from nearwise._cluster.distances import check_distances
-
 _LISTED = 8  # neighbours of each row; they settle most merges
+_BLOCK_ROWS = 2000
 
 
-def spanning_tree(index: Index, merges: Array, measuring: ProgressOption, report: Progress) -> None:
-    """Fill `merges` with the tree's edges. The index must compute in float64."""
-    n = len(index)
-    distances, ids = index.knn(k=min(_LISTED, n - 1), progress=measuring)
-    check_distances(distances, lambda at: (at // ids.shape[1], ids.flat[at]))
+def spanning_tree(items: Items, merges: Array, measuring: ProgressOption, report: Progress) -> None:
+    """Fill `merges` with the tree's edges."""
+    n, k = len(items), min(_LISTED, len(items) - 1)
+    if items.may_have_gaps:
+        _check_every_pair(items)
+    distances, ids = items.knn(k, progress=measuring)
+    check_distances(np.where(distances == np.inf, 0, distances), lambda at: (at // k, ids.flat[at]))
     forest = engine.Forest(ids, distances, merges)
     while True:
         while forest.grow():
-            pass
-        report(n * (n - 1 + forest.merged) // 2 - report.done)
+            report(n * (n - 1 + forest.merged) // 2 - report.done)
         if forest.merged == n - 1:
             return
         trees, doubtful = forest.doubts()
-        # The largest tree can wait for the others to find it.
-        rows = np.flatnonzero(doubtful & (trees != np.bincount(trees).argmax()))
-        found, gaps = _nearest_outside(index, np.unique(trees, return_inverse=True)[1], rows)
-        check_distances(gaps, lambda at: (rows[at], found[at]))
-        forest.learn(rows, found, gaps)
+        sizes = np.bincount(trees)
+        rows = np.flatnonzero(doubtful & (trees != sizes.argmax()))  # the largest can wait
+        if len(rows) == 0:
+            raise unusable(np.inf, (trees != sizes.argmax()).argmax(), sizes.argmax())
+        forest.learn(rows, *_nearest_outside(items, (np.cumsum(sizes > 0) - 1)[trees], rows))
 
 
-def _nearest_outside(index: Index, trees: Array, rows: Array) -> tuple[Array, Array]:
-    """Two trees' numbers first differ at exactly one bit, so a search a bit meets each pair once."""
+def _check_every_pair(items: Items) -> None:
+    """Searches rank undefined distances last, so they would hide them."""
+    for i, i_stop in bands(len(items), _BLOCK_ROWS):
+        for j, j_stop in bands(i_stop, _BLOCK_ROWS):
+            undefined = np.isnan(items.block(slice(i, i_stop), slice(j, j_stop)))
+            if undefined.any() and (below := np.tril(undefined, i - j - 1)).any():
+                raise unusable(np.nan, *np.argwhere(below)[0] + (i, j))
+
+
+def _nearest_outside(items: Items, trees: Array, rows: Array) -> tuple[Array, Array]:
+    """Two trees' numbers first differ at just one bit, so a search a bit meets each pair once."""
     ids, distances = np.full(len(rows), PADDING), np.full(len(rows), np.inf)
     for bit in range(int(trees.max()).bit_length()):
-        wanted = np.full(len(trees), -1)
-        wanted[rows] = (trees[rows] >> bit) ^ 1
-        found = index.knn(k=1, by=(wanted, trees >> bit))
-        gaps, others = found.distances[rows, 0], found.indices[rows, 0]
+        prefixes = (trees >> bit).astype(np.min_scalar_type(trees.max()))
+        gaps, others = (part[:, 0] for part in items.knn(1, rows, (prefixes[rows] ^ 1, prefixes)))
         nearer = (gaps < distances) | (ids == PADDING)
         distances[nearer], ids[nearer] = gaps[nearer], others[nearer]
     return ids, distances

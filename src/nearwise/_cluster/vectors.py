@@ -110,8 +110,9 @@ class DenseVectors(Vectors):
         (n, columns), k = self.rows.shape, len(self.present)
         rows = engine.Rows(self.rows)
         self.crew = choose_threads(self.threads, n * k * (columns + 8))
+        self.space = bridge.dense_space("euclidean", columns)
         self.sums = engine.ClusterSums(rows, self.weights, k)
-        self.measure = bridge.measure("euclidean", rows, engine.Rows(self.present), self.single)
+        self.measure = self.space.measure(rows, engine.Rows(self.present), self.single)
         self.assignment: engine.ScreenAssignment | engine.TileAssignment
         if (
             columns in _SCREEN_COLUMNS
@@ -119,16 +120,17 @@ class DenseVectors(Vectors):
             and n * k * columns >= _SCREEN_WORK
             and fits_in_memory(2 * n * (columns + min(k, 256)))
         ):
-            self.frame = bridge.euclidean_frame(rows, self.single)
+            self.frame = bridge.code_frame(self.space, rows, self.single)
             self.assignment = engine.ScreenAssignment(self.measure)
         else:
             self.use_tiles()
 
     def use_tiles(self) -> None:
         rows, centres, single = self.rows, engine.Rows(self.present), self.single
+        squares = bridge.dense_space("sqeuclidean", rows.shape[1])
         self.assignment = engine.TileAssignment(
             self.measure,
-            lambda order: bridge.measure("sqeuclidean", centres, engine.Rows(rows, order), single),
+            lambda order: squares.measure(centres, engine.Rows(rows, order), single),
         )
 
     def assign(self) -> Array:
@@ -152,7 +154,7 @@ class DenseVectors(Vectors):
     def costs(self, labels: Array) -> Array:
         sides = engine.Rows(self.rows), engine.Rows(self.present, labels.astype(np.int64))
         distances = np.empty(len(labels))
-        measure = bridge.measure("euclidean", *sides, self.single)
+        measure = self.space.measure(*sides, self.single)
         engine.fill_matrix(measure, engine.PAIRED, distances, self.crew, None)
         return self.as_costs(distances)
 

@@ -6,8 +6,7 @@ cheapest merge stays so until its partner is taken, and after that its cost is s
 
 import numpy as np
 
-from nearwise._cluster import bridge
-from nearwise._inputs.dense import check_finite
+from nearwise._cluster.bridge import Items, dense_space
 from nearwise._kernels import engine
 from nearwise._options import Progress, choose_threads
 from nearwise._search import knn
@@ -17,13 +16,13 @@ _FEWEST_SEARCHES = 96  # in a round; packing the centroids costs about as much a
 _SEARCHES_PER_MERGE = 3  # of the round before, so that searches in vain cannot pile up
 
 
-def ward_merges(
-    rows: Array, merges: Array, threads: int | None, measuring: ProgressOption, report: Progress
-) -> None:
-    """Fill `merges` from dense rows."""
-    centroids, exponent = _near_origin(rows)
-    n, columns = centroids.shape
-    nearest = knn(centroids, k=1, metric="sqeuclidean", threads=threads, progress=measuring)
+def ward_merges(items: Items, merges: Array, measuring: ProgressOption, report: Progress) -> None:
+    """Fill `merges` from dense rows under a Euclidean metric."""
+    params = {key: value for key, value in items.space.params.items() if key != "p"}
+    centroids, exponent = _near_origin(items.rows, rescale="scale" not in params)
+    (n, columns), threads = centroids.shape, items.threads
+    space = dense_space("sqeuclidean", columns, params)
+    nearest = knn(centroids, None, 1, "sqeuclidean", threads=threads, progress=measuring, **params)
     costs, partners = nearest.distances.ravel() / 2, nearest.indices.ravel()
     sizes, stale, live, done = np.ones(n), np.zeros(n, bool), np.arange(n), 0
     while True:
@@ -47,7 +46,7 @@ def ward_merges(
         if len(wanted):
             work = len(wanted) * len(live) * columns
             sides = engine.Rows(centroids, wanted), engine.Rows(centroids, live)
-            measure = bridge.measure("sqeuclidean", *sides, False, work)
+            measure = space.measure(*sides, False, work)
             engine.cheapest_merges(measure, sizes, costs, partners, choose_threads(threads, work))
             stale[wanted] = False
         report(len(a) * len(live))
@@ -61,16 +60,15 @@ def _cheapest(clusters: Array, costs: Array, count: int) -> Array:
     return clusters[np.argsort(costs[clusters], kind="stable")[:count]]
 
 
-def _near_origin(rows: Array) -> tuple[Array, int]:
+def _near_origin(rows: Array, rescale: bool) -> tuple[Array, int]:
     """A copy in which centroids keep their digits and squares fit, and the power of 2 taken out.
 
     Both steps are exact: a column is shifted only if its values are within a factor of two.
     """
-    check_finite(rows, "X")
     copy = rows.astype(np.float64, "C")
     low, high = copy.min(axis=0), copy.max(axis=0)
     offsets = np.where(high / 2 <= low, low, np.where(low / 2 >= high, high, 0))
     copy -= offsets
     peak = max((high - offsets).max(), (offsets - low).max())
-    exponent = int(np.frexp(peak)[1])
+    exponent = int(np.frexp(peak)[1]) if rescale else 0
     return np.ldexp(copy, -exponent, out=copy), exponent

@@ -119,7 +119,7 @@ cdef class ScreenAssignment(Assignment):
         worker.block_rows = rows
         worker.scale = self.screen.frame.scale
         worker.pairs = self.measure.pairs(worker)
-        worker.coder = Coder.create(self.screen.frame, self.measure.precision.single, worker)
+        worker.coder = Coder.create(self.screen.frame, self.measure, worker)
         for turn in range(2):
             worker.blocks[turn].doubts = <Doubt*>worker.allocate(rows * sizeof(Doubt))
             worker.blocks[turn].lists = <int32_t*>worker.allocate(4 * self.groups * rows)
