@@ -83,6 +83,8 @@ def faiss_kmeans(steps: int, rows: np.ndarray, start: np.ndarray) -> Callable[[]
     """It computes in float32, and gives no labels."""
     import faiss
 
+    rows, start = rows.astype("f"), start.astype("f")
+
     def call() -> Any:
         model = faiss.Kmeans(*start.shape[::-1], niter=steps, max_points_per_centroid=len(rows))
         model.train(rows, init_centroids=start)

@@ -16,9 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Number of distinct clusters")
 @pytest.fixture(params=["tiles", "screen"])
 def each_assignment(request, monkeypatch):
     """Forces one, whatever the shape, and keeps the screen however little it rejects."""
-    columns = range(1, 10_000) if request.param == "screen" else ()
-    for name, value in {"COLUMNS": columns, "CENTRES": 0, "WORK": 0}.items():
-        monkeypatch.setattr(vectors, f"_SCREEN_{name}", value)
+    monkeypatch.setattr(vectors, "screen_pays", lambda *shape: request.param == "screen")
     monkeypatch.setattr(vectors, "_PAIR_COST", 1e-3)
 
 
@@ -107,7 +105,7 @@ def test_labels_are_those_of_a_search(each_assignment, shape, kind, dtype, steps
 
 
 @pytest.mark.parametrize(
-    ("shape", "k", "dtype"), [((9000, 5), 7, "d"), ((5000, 64), 70, "f"), ((2400, 30), 1100, "f")]
+    ("shape", "k", "dtype"), [((9000, 5), 7, "d"), ((5000, 80), 70, "f"), ((2400, 40), 1100, "f")]
 )
 def test_same_bits_at_any_thread_count(shape, k, dtype):
     rows = blobs(*shape, spread=0.5).astype(dtype)
@@ -122,7 +120,7 @@ def test_same_bits_at_any_thread_count(shape, k, dtype):
 
 
 def test_a_screen_that_rejects_nothing_gives_way_to_tiles():
-    rows = AWKWARD["dominant column"](blobs(3000, 40))
+    rows = AWKWARD["dominant column"](blobs(3000, 90))
     expected = lloyd(rows, rows[:60], np.ones(3000), 5)
     assert_same(nw.kmeans(rows, 60, init=rows[:60], max_iter=5), expected)
 

@@ -28,8 +28,8 @@ class Space(ABC, Generic[Centres]):
     def centres_at(self, rows: Array) -> Centres: ...
 
     @abstractmethod
-    def start(self, centres: Centres) -> Array:
-        """Begin a run, and return each row's nearest centre."""
+    def start(self, centres: Centres) -> None:
+        """Begin a run."""
 
     @abstractmethod
     def assign(self) -> Array:
@@ -139,7 +139,8 @@ def _draw(space: Space[Centres], init: str, k: int, random: np.random.Generator)
 def _run(
     space: Space[Centres], first: Centres, settings: Settings, tolerance: float, report: Progress
 ) -> Run[Centres]:
-    labels, iterations, shift = space.start(first), 0, math.inf
+    space.start(first)
+    labels, iterations, shift = space.assign(), 0, math.inf
     while iterations < settings.max_iter and shift > tolerance:
         iterations += 1
         members = space.summarise(labels)
@@ -153,8 +154,9 @@ def _run(
         if shift := space.move():
             labels = space.assign()
         report(len(labels) * settings.k)
-    cost = float((space.costs(labels) * space.weights).sum())
-    return Run(space.centres(), labels.astype(np.int64), cost, iterations, shift <= tolerance)
+    labels = labels.astype(np.int64)
+    cost = float(np.multiply(costs := space.costs(labels), space.weights, out=costs).sum())
+    return Run(space.centres(), labels, cost, iterations, shift <= tolerance)
 
 
 def _fill_empty(labels: Array, members: Array, costs: Array) -> Array:

@@ -55,4 +55,4 @@ def plus_plus(
 
 def _draw(shares: Array, order: Array, size: int, random: np.random.Generator) -> Array:
     running = np.cumsum(shares[order])
-    return order[np.searchsorted(running, (1 - random.random(size)) * running[-1])]
+    return order.take(np.searchsorted(running, (1 - random.random(size)) * running[-1]))

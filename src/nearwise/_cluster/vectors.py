@@ -7,19 +7,22 @@ from typing import Any
 import numpy as np
 
 from nearwise._cluster import bridge
+from nearwise._cluster.linkage import linkage
 from nearwise._cluster.lloyd import Space
+from nearwise._inputs.dense import check_finite, slices
 from nearwise._inputs.sparse import is_sparse
 from nearwise._kernels import engine
 from nearwise._machine import fits_in_memory
 from nearwise._options import choose_threads
-from nearwise._pairwise import cdist, paired
+from nearwise._pairwise import cdist, paired, pdist
 from nearwise._search import knn
 from nearwise._types import Array
 
+_HEADROOM = 32  # bits from the unit up to the largest value: float32 can still add their squares
+_CACHED_VALUES = 1 << 16
 _SORTED_ROWS = 1 << 20  # more would take too long between looks for Ctrl-C
-_SCREEN_COLUMNS = range(24, 32_769)  # beyond, the screen's rounding bound does not hold
-_SCREEN_CENTRES = 12
-_SCREEN_WORK = 1 << 22  # column steps in one assignment
+_MOST_SCREEN_COLUMNS = 32_768  # beyond, its rounding bound does not hold
+_GROUPED_CENTRES = range(33, 4097)  # several of the screen's groups, and quick to put in order
 _PAIR_COST = 6  # an exact distance, in pairs of float tiles
 
 
@@ -35,11 +38,10 @@ class Vectors(Space[Array]):
         self.rows, self.weights, self.dtype, self.on_sphere = rows, weights, dtype, on_sphere
         self.options: dict[str, Any] = {"dtype": dtype, "threads": threads}
         self.single, self.threads = dtype == np.float32, threads
-        heaviest = int(weights.argmax())
-        reach = float(cdist(rows, rows[heaviest : heaviest + 1], **self.options).max())
-        if not max(reach, abs(rows[heaviest : heaviest + 1]).max()) < _largest_safe(dtype):
+        peak = _peak(rows)
+        if peak > (1e37 if self.single else 1e290):
             raise ValueError(f"X has values too near the limit of {dtype} to average; rescale it")
-        self.unit = max(math.ldexp(1, math.frexp(reach)[1]), float(np.finfo(dtype).tiny))
+        self.unit = max(math.ldexp(1, math.frexp(peak)[1] - _HEADROOM), float(np.finfo(dtype).tiny))
 
     def as_costs(self, distances: Array) -> Array:
         distances *= 1 / self.unit
@@ -63,16 +65,15 @@ class Vectors(Space[Array]):
 
     def variance(self) -> float:
         """The mean over the columns, in squared units."""
-        labels = self.start(self.centres_at(self.weights.argmax(keepdims=True)))
-        self.summarise(labels)
+        self.start(self.centres_at(np.zeros(1, int)))
+        self.summarise(labels := np.zeros(len(self.weights), np.int32))
         self.move()
         return float(np.average(self.costs(labels), weights=self.weights) / self.rows.shape[1])
 
-    def start(self, centres: Array) -> Array:
+    def start(self, centres: Array) -> None:
         self.present = centres.astype(self.dtype, "C")
         self.drifts = np.zeros(len(centres))
         self.prepare()
-        return self.assign()
 
     def move(self) -> float:
         before = self.centres()
@@ -98,13 +99,35 @@ class Vectors(Space[Array]):
         """Into the present centres, but for those of empty clusters."""
 
 
-def _largest_safe(dtype: np.dtype[Any]) -> float:
-    return 1e290 if dtype == np.float64 else 1e37
+def _peak(rows: Any) -> float:
+    values, peak = rows.data[:, np.newaxis] if is_sparse(rows) else rows, 0.0
+    for part in slices(values, _CACHED_VALUES):
+        size = max(float(values[part].max()), -float(values[part].min()))
+        if not math.isfinite(size):
+            check_finite(rows, "X")
+        peak = max(peak, size)
+    return peak
+
+
+def screen_pays(n: int, columns: int, k: int) -> bool:
+    """Either assignment gives the same labels; the limits are measured."""
+    large = k >= 8 and k * (columns - 32) >= 2500 and n * k * columns >= 1 << 22
+    return large and columns <= _MOST_SCREEN_COLUMNS and fits_in_memory(2 * n * (columns + 300))
+
+
+def _near_together(centres: Array, threads: int | None) -> Array:
+    """The order of a dendrogram's leaves."""
+    leaves = [[centre] for centre in range(len(centres))]
+    matrix = pdist(centres, dtype=np.float64, threads=threads)
+    for a, b in linkage(matrix, "ward")[:, :2].astype(int).tolist():
+        leaves.append(leaves[a] + leaves[b])
+        leaves[a] = leaves[b] = []
+    return np.array(leaves[-1], np.int64)
 
 
 class DenseVectors(Vectors):
     def centres_at(self, rows: Array) -> Array:
-        return self.rows[rows]  # type: ignore[no-any-return]
+        return np.asarray(self.rows[rows])
 
     def prepare(self) -> None:
         (n, columns), k = self.rows.shape, len(self.present)
@@ -112,36 +135,31 @@ class DenseVectors(Vectors):
         self.crew = choose_threads(self.threads, n * k * (columns + 8))
         self.space = bridge.dense_space("euclidean", columns)
         self.sums = engine.ClusterSums(rows, self.weights, k)
-        self.measure = self.space.measure(rows, engine.Rows(self.present), self.single)
+        self.measure, self.steps = self.plain_measure(), 0
         self.assignment: engine.ScreenAssignment | engine.TileAssignment
-        if (
-            columns in _SCREEN_COLUMNS
-            and k >= _SCREEN_CENTRES
-            and n * k * columns >= _SCREEN_WORK
-            and fits_in_memory(2 * n * (columns + min(k, 256)))
-        ):
+        if screen_pays(n, columns, k):
             self.frame = bridge.code_frame(self.space, rows, self.single)
             self.assignment = engine.ScreenAssignment(self.measure)
         else:
-            self.use_tiles()
+            self.assignment = engine.TileAssignment(self.measure)
 
-    def use_tiles(self) -> None:
-        rows, centres, single = self.rows, engine.Rows(self.present), self.single
-        squares = bridge.dense_space("sqeuclidean", rows.shape[1])
-        self.assignment = engine.TileAssignment(
-            self.measure,
-            lambda order: squares.measure(centres, engine.Rows(rows, order), single),
-        )
+    def plain_measure(self) -> engine.Measure:
+        return self.space.measure(engine.Rows(self.rows), engine.Rows(self.present), self.single)
 
     def assign(self) -> Array:
         assignment = self.assignment
         if isinstance(assignment, engine.TileAssignment):
             assignment.update(self.drifts, self.crew)
         else:
+            self.steps += 1
+            if self.steps == 2 and len(self.present) in _GROUPED_CENTRES:  # they are means by now
+                centres = engine.Rows(self.present, _near_together(self.present, self.threads))
+                self.measure = self.space.measure(engine.Rows(self.rows), centres, self.single)
+                assignment.regroup(self.measure)
             screen = engine.Screen(self.measure, *self.frame, self.crew)
             refined = assignment.update(screen, self.drifts, self.crew)
             if refined > len(self.rows) * (len(self.present) / _PAIR_COST + 3):
-                self.use_tiles()  # the codes are too coarse for this data
+                self.assignment = engine.TileAssignment(self.plain_measure())  # codes too coarse
         return assignment.labels
 
     def summarise(self, labels: Array) -> Array:
@@ -152,7 +170,7 @@ class DenseVectors(Vectors):
         self.sums.write_means(self.present)
 
     def costs(self, labels: Array) -> Array:
-        sides = engine.Rows(self.rows), engine.Rows(self.present, labels.astype(np.int64))
+        sides = engine.Rows(self.rows), engine.Rows(self.present, np.asarray(labels, np.int64))
         distances = np.empty(len(labels))
         measure = self.space.measure(*sides, self.single)
         engine.fill_matrix(measure, engine.PAIRED, distances, self.crew, None)
@@ -161,13 +179,14 @@ class DenseVectors(Vectors):
 
 class SparseVectors(Vectors):
     def centres_at(self, rows: Array) -> Array:
-        return self.rows[rows].toarray()  # type: ignore[no-any-return]
+        return np.asarray(self.rows[rows].toarray())
 
     def prepare(self) -> None:
-        pass
+        self.distances: Array | None = None
 
     def assign(self) -> Array:
         self.distances, labels = knn(self.rows, self.present, 1, **self.options)
+        self.drifts[:] = 0
         return labels.ravel()
 
     def summarise(self, labels: Array) -> Array:
@@ -184,5 +203,7 @@ class SparseVectors(Vectors):
         self.present[totals > 0] = sums[totals > 0].astype(self.dtype).toarray()
 
     def costs(self, labels: Array) -> Array:
-        self.assign()
+        if self.distances is None or self.drifts.any():
+            self.assign()
+        assert self.distances is not None
         return self.as_costs(self.distances.ravel().astype(np.float64))

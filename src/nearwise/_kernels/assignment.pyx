@@ -7,13 +7,13 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 
 from nearwise._kernels.simd cimport (
-    VECTOR_BYTES, batch, load, prefetch, real, select, splat, vmax, vmin, vsqrt
+    VECTOR_BYTES, batch, prefetch, real, select, splat, vmax, vmin, vsqrt
 )
 
 import numpy as np
 
 cdef enum:
-    ASSIGNED_ROWS = 256  # in one block
+    ASSIGNED_ROWS = 512  # in one block
     ASSIGNED_WORK = 1 << 27  # column steps in one block
     ASSIGNMENT_TASK_ROWS = 8192
 
@@ -46,22 +46,17 @@ cdef class Assignment:
     @cython.final
     cdef Py_ssize_t block_rows(self) noexcept:
         cdef Py_ssize_t rows = ASSIGNED_WORK // (self.measure.data.count * self.measure.columns)
-        rows = min(rows, DATA_BLOCK_BYTES // (self.measure.columns * self.measure.precision.size))
         return round_up(max(1, min(rows, <Py_ssize_t>ASSIGNED_ROWS)), PANEL_FLOATS)
 
 
 @cython.final
 cdef class TileAssignment(Assignment):
-    """Keeps one bound a row, on how much nearer its centre is than any other (Hamerly, 2010).
-
-    `squares_to(order)` makes a measure of squared distances from the centres to those rows.
-    """
-    cdef object squares_to
+    """Keeps one bound a row, on how much nearer its centre is than any other (Hamerly, 2010)."""
     cdef double[::1] leads, losses
+    cdef Rows centres  # in whole tiles
 
-    def __init__(self, Measure measure, squares_to):
+    def __init__(self, Measure measure):
         Assignment.__init__(self, measure)
-        self.squares_to = squares_to
         self.leads = np.zeros(measure.queries.count)
 
     def update(self, drifts, Py_ssize_t threads):
@@ -70,33 +65,32 @@ cdef class TileAssignment(Assignment):
         rivals = np.full_like(drifts, drifts[farthest])
         rivals[farthest] = np.delete(drifts, farthest).max(initial=0)
         self.losses = (drifts + rivals) * (1 + DRIFT_SLACK)
+        self.centres = Rows(
+            self.measure.data.array.take(
+                np.arange(round_up(len(drifts), TILE_QUERIES)), axis=0, mode="clip"
+            )
+        )
         self.assign(threads)
 
     cdef Worker hire(self):
         cdef TileAssigner worker = TileAssigner.__new__(TileAssigner)
-        cdef Py_ssize_t rows = self.block_rows()
-        cdef int64_t[::1] order = np.zeros(rows, np.int64)
         worker.assignment = self
-        worker.block_rows = rows
-        worker.order = &order[0]
+        worker.block_rows = self.block_rows()
+        worker.doubts = <int64_t*>worker.allocate(8 * (worker.block_rows + 3 * PANEL_FLOATS))
         worker.pairs = self.measure.pairs(worker)
-        worker.tiles = (<Measure?>self.squares_to(order.base)).tiles(
-            worker, self.measure.data.count, rows
-        )
-        worker.strip = worker.zeros((TILE_QUERIES + 3) * rows * self.measure.precision.size)
+        worker.panel = worker.allocate(2 * self.measure.columns * PANEL_BYTES)
         return worker
 
 
 @cython.final
 @cython.internal
 cdef class TileAssigner(Worker):
-    """Rows in doubt take the lanes of the tiles, so ranking the centres needs no shuffles."""
+    """Rows in doubt take the lanes of a panel, so ranking the centres needs no shuffles."""
     cdef TileAssignment assignment
     cdef Pairs pairs
-    cdef Tiles tiles
-    cdef int64_t* order
+    cdef int64_t* doubts
     cdef Py_ssize_t block_rows, row
-    cdef void* strip  # then three lines: the least square, the second least, and the least's centre
+    cdef void* panel  # then room for its rows, converted
 
     cdef bint advance(self) noexcept nogil:
         cdef double* leads = &self.assignment.leads[0]
@@ -104,22 +98,20 @@ cdef class TileAssigner(Worker):
         cdef const int32_t* labels = &self.assignment.nearest[0]
         cdef Py_ssize_t row = self.row if self.step else self.task.i0, count = 0
         cdef Py_ssize_t stop = self.task.i1, room = self.block_rows
-        cdef int64_t* order = self.order
+        cdef int64_t* doubts = self.doubts
         cdef double lead
-        if self.tiles.i1 == 0:
-            self.tiles.load_queries(0, self.pairs.measure.data.count, False)
         while row < stop and count < room:
             lead = leads[row] - losses[labels[row]]
             leads[row] = lead
-            order[count] = row
+            doubts[count] = row
             count += not lead > 0
             row += 1
         self.row = row
-        if count and self.pairs.measure.precision.single:
-            rank_centres(self, count, <float*>self.strip)
-        elif count:
-            rank_centres(self, count, <double*>self.strip)
-        return row == self.task.i1
+        if self.pairs.measure.precision.single:
+            settle_doubts(self, count, <float*>self.panel)
+        else:
+            settle_doubts(self, count, <double*>self.panel)
+        return row == stop
 
     cdef int32_t break_tie(self, Py_ssize_t row) noexcept nogil:
         cdef Py_ssize_t centre, nearest = 0
@@ -132,56 +124,69 @@ cdef class TileAssigner(Worker):
         return <int32_t>nearest
 
 
-cdef void rank_centres(TileAssigner worker, Py_ssize_t count, real* strip) noexcept nogil:
-    cdef Py_ssize_t k = worker.pairs.measure.data.count, stride = worker.block_rows, first = 0, j
-    cdef Precision precision = worker.pairs.measure.precision
-    cdef real* ranks = strip + TILE_QUERIES * stride
+cdef void settle_doubts(TileAssigner worker, Py_ssize_t count, real* panel) noexcept nogil:
+    cdef Py_ssize_t width = PANEL_BYTES // sizeof(real), d = worker.pairs.measure.columns
+    cdef Py_ssize_t first = 0, lane
     cdef double* leads = &worker.assignment.leads[0]
     cdef int32_t* labels = &worker.assignment.nearest[0]
-    cdef const int64_t* order = worker.order
-    for j in range(count):
-        prefetch(worker.pairs.measure.queries.address(order[j]))
-    worker.tiles.load_data(0, count)
-    for j in range(2 * stride):
-        ranks[j] = <real>precision.largest
-    while first < k:
-        j = min(k - first, <Py_ssize_t>TILE_QUERIES)
-        worker.tiles.fill(first, j, 0, strip, stride)
-        rank_strip(strip, stride, first, j, count, ranks)
-        first += j
-    j = 0
-    while j < count:
-        (
-            vsqrt(load(ranks + stride + j)) * splat(<real>(1 - DRIFT_SLACK))
-            - vsqrt(load(ranks + j) + splat(<real>precision.smallest))
-            * splat(<real>(1 + DRIFT_SLACK))
-        ).store(ranks + j)
-        j += VECTOR_BYTES // sizeof(real)
-    for j in range(count):
-        leads[order[j]] = ranks[j]
-        labels[order[j]] = (
-            <int32_t>ranks[2 * stride + j] if ranks[j] > 0 else worker.break_tie(order[j])
-        )
+    cdef int64_t* doubts = worker.doubts
+    cdef const char* base = worker.pairs.measure.queries.address(0)
+    cdef Py_ssize_t stride = worker.pairs.measure.queries.stride
+    cdef bint in_place = <const char*>read_row(worker.pairs.measure.queries, 0, panel) == base
+    cdef const real* rows[PANEL_FLOATS]
+    cdef real new_leads[PANEL_FLOATS]
+    cdef real nearest[PANEL_FLOATS]
+    for lane in range(3 * width):
+        doubts[count + lane] = 0
+    while first < count:
+        for lane in range(width):
+            prefetch(base + stride * doubts[first + 2 * width + lane])
+            rows[lane] = <const real*>(base + stride * doubts[first + lane])
+        for lane in range(0 if in_place else width):
+            rows[lane] = read_row(
+                worker.pairs.measure.queries, doubts[first + lane], panel + (width + lane) * d
+            )
+        transpose(&rows[0], d, panel)
+        rank_centres(worker.assignment, panel, &new_leads[0], &nearest[0])
+        for lane in range(min(width, count - first)):
+            leads[doubts[first + lane]] = new_leads[lane]
+            labels[doubts[first + lane]] = (
+                <int32_t>nearest[lane] if new_leads[lane] > 0
+                else worker.break_tie(doubts[first + lane])
+            )
+        first += width
 
 
-cdef inline void rank_strip(
-    const real* strip, Py_ssize_t stride, Py_ssize_t first, Py_ssize_t centres, Py_ssize_t count,
-    real* ranks
+cdef inline void rank_centres(
+    TileAssignment assignment, const real* panel, real* leads, real* labels
 ) noexcept nogil:
-    cdef Py_ssize_t j = 0, q
-    cdef batch[real] least, second, nearest, centre, square
-    while j < count:
-        least = load(ranks + j)
-        second = load(ranks + stride + j)
-        nearest = load(ranks + 2 * stride + j)
-        centre = splat(<real>first)
-        for q in range(centres):
-            square = load(strip + q * stride + j)
-            nearest = select(square < least, centre, nearest)
-            second = vmin(second, vmax(least, square))
-            least = vmin(least, square)
+    """Where squares overflow or underflow, no lead is positive."""
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), d = assignment.measure.columns
+    cdef Py_ssize_t k = assignment.measure.data.count, first = 0, q, v
+    cdef Py_ssize_t chunk = <Py_ssize_t>CHUNK32 if sizeof(real) == 4 else <Py_ssize_t>CHUNK64
+    cdef batch[real] squares[TILE_VECTORS]
+    cdef batch[real] least[2]
+    cdef batch[real] second[2]
+    cdef batch[real] nearest[2]
+    cdef batch[real] centre = splat(<real>0), square, upper
+    for v in range(2):
+        least[v] = second[v] = splat(<real>assignment.measure.precision.largest)
+        nearest[v] = centre
+    while first < k:
+        sum_tile(
+            <Square*>NULL, <const real*>assignment.centres.address(first), d, panel, d, chunk,
+            squares
+        )
+        for q in range(min(k - first, <Py_ssize_t>TILE_QUERIES)):
+            for v in range(2):
+                square = squares[2 * q + v]
+                nearest[v] = select(square < least[v], centre, nearest[v])
+                second[v] = vmin(vmax(square, least[v]), second[v])
+                least[v] = vmin(square, least[v])
             centre = centre + splat(<real>1)
-        least.store(ranks + j)
-        second.store(ranks + stride + j)
-        nearest.store(ranks + 2 * stride + j)
-        j += VECTOR_BYTES // sizeof(real)
+        first += TILE_QUERIES
+    for v in range(2):
+        upper = vsqrt(least[v] + splat(<real>assignment.measure.precision.safe_sum))
+        upper = upper * splat(<real>(1 + DRIFT_SLACK))
+        (vsqrt(second[v]) * splat(<real>(1 - DRIFT_SLACK)) - upper).store(leads + v * lanes)
+        nearest[v].store(labels + v * lanes)

@@ -4,9 +4,9 @@
 # Rows are summed in parts that do not depend on the number of threads, each part in row order.
 cimport cython
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memset
+from libc.string cimport memcmp, memset
 
-from nearwise._kernels.simd cimport LANES64, doubles, load, prefetch, real, splat
+from nearwise._kernels.simd cimport LANES64, doubles, load, prefetch, real, splat, vabs
 
 import numpy as np
 
@@ -14,7 +14,9 @@ cdef enum:
     PART_ROWS_PER_CLUSTER = 64  # so that adding up the parts is cheap beside filling them
     PART_ROWS = 4096
     MOST_PARTS = 64
-    SUM_STEP_ROWS = 1024
+    SUM_STEP_ROWS = 4096
+    SUM_BATCH_VALUES = 256
+    SAME_RUN = 64  # labels compared at once
 
 
 @cython.final
@@ -44,7 +46,7 @@ cdef class ClusterSums:
 
     def update(self, const int32_t[::1] labels, Py_ssize_t threads):
         cdef Schedule schedule = Schedule.__new__(Schedule)
-        cdef Py_ssize_t k = self.sums.shape[1]
+        cdef Py_ssize_t k = self.sums.shape[1], width = self.sums.shape[3], row
         cdef Summer summer
         cdef list summers = []
         cdef Py_ssize_t clusters = ceil_div(k, ceil_div(threads, self.sums.shape[0]))
@@ -53,8 +55,10 @@ cdef class ClusterSums:
             summer = Summer.__new__(Summer)
             summer.totals = self
             summer.labels = &labels[0]
-            summer.terms = <double*>summer.zeros(self.sums.shape[3] * sizeof(double))
-            summer.terms[self.rows.columns] = 1
+            summer.batch_rows = ceil_div(SUM_BATCH_VALUES, width)
+            summer.terms = <double*>summer.zeros(summer.batch_rows * width * sizeof(double))
+            for row in range(summer.batch_rows):
+                summer.terms[row * width + self.rows.columns] = 1
             summers.append(summer)
         schedule.run(summers, None)
         np.copyto(np.asarray(self.counted), labels)
@@ -90,54 +94,68 @@ cdef class Summer(Worker):
     """Its task is one part of the rows, and a range of clusters."""
     cdef ClusterSums totals
     cdef const int32_t* labels
-    cdef double* terms  # a row and a 1, then zeros
+    cdef double* terms  # for a batch of rows: each, then a 1 and zeros
+    cdef Py_ssize_t batch_rows
     cdef int64_t moved[SUM_STEP_ROWS]
 
     cdef bint advance(self) noexcept nogil:
-        cdef Py_ssize_t start = self.task.i0 + self.step * SUM_STEP_ROWS, count = 0, row, at
+        cdef Py_ssize_t start = self.task.i0 + self.step * SUM_STEP_ROWS, first = 0, last, at
         cdef Py_ssize_t stop = min(start + SUM_STEP_ROWS, self.task.i1)
+        cdef Py_ssize_t count = self.find_moved(start, stop), width = self.totals.sums.shape[3]
         cdef Py_ssize_t part = self.task.i0 // self.totals.part_rows
-        cdef Py_ssize_t ahead = 1 + PREFETCH_BYTES // (8 * self.totals.sums.shape[3])
-        cdef const int32_t* counted = &self.totals.counted[0]
-        cdef const int32_t* labels = self.labels
-        for row in range(start, stop):
-            self.moved[count] = row
-            count += labels[row] != counted[row]
-        for at in range(-ahead, count):
-            if at + ahead < count:
-                self.totals.rows.fetch(self.moved[at + ahead])
-                prefetch(&self.totals.weights[self.moved[at + ahead]])
-            if at >= 0:
-                self.move(self.moved[at], part, counted[self.moved[at]], labels[self.moved[at]])
+        for at in range(min(count, self.batch_rows)):
+            self.fetch(self.moved[at])
+        while first < count:  # in batches, as a row that was just written is slow to load
+            last = min(first + self.batch_rows, count)
+            for at in range(first, last):
+                convert_row(
+                    self.totals.rows, self.totals.rows.address(self.moved[at]),
+                    self.terms + (at - first) * width
+                )
+            for at in range(first, last):
+                self.fetch(self.moved[min(at + self.batch_rows, count - 1)])
+                self.move(self.moved[at], part, self.terms + (at - first) * width)
+            first = last
         return stop == self.task.i1
 
-    cdef inline void move(
-        self, Py_ssize_t row, Py_ssize_t part, Py_ssize_t old, Py_ssize_t new
-    ) noexcept nogil:
+    cdef inline Py_ssize_t find_moved(self, Py_ssize_t row, Py_ssize_t stop) noexcept nogil:
+        cdef const int32_t* counted = &self.totals.counted[0]
+        cdef const int32_t* labels = self.labels
+        cdef Py_ssize_t count = 0, end
+        while row < stop:
+            end = min(row + SAME_RUN, stop)
+            if memcmp(labels + row, counted + row, (end - row) * sizeof(int32_t)) == 0:
+                row = end
+            while row < end:
+                self.moved[count] = row
+                count += labels[row] != counted[row]
+                row += 1
+        return count
+
+    cdef inline void fetch(self, Py_ssize_t row) noexcept nogil:
+        self.totals.rows.fetch(row)
+        prefetch(&self.totals.weights[row])
+
+    cdef void move(self, Py_ssize_t row, Py_ssize_t part, const double* terms) noexcept nogil:
+        cdef Py_ssize_t old = self.totals.counted[row], new = self.labels[row]
         cdef double weight = self.totals.weights[row]
-        cdef bint leaves = self.task.j0 <= old < self.task.j1
-        cdef bint joins = self.task.j0 <= new < self.task.j1
-        if weight == 0 or not (leaves or joins):
-            return
-        convert_row(self.totals.rows, self.totals.rows.address(row), self.terms)
-        if leaves:
-            self.add(-weight, &self.totals.sums[part, old, 0, 0])
+        if weight and self.task.j0 <= old < self.task.j1:
+            self.add(-weight, terms, &self.totals.sums[part, old, 0, 0])
             self.totals.counts[part, old] -= 1
-        if joins:
-            self.add(weight, &self.totals.sums[part, new, 0, 0])
+        if weight and self.task.j0 <= new < self.task.j1:
+            self.add(weight, terms, &self.totals.sums[part, new, 0, 0])
             self.totals.counts[part, new] += 1
 
-    cdef inline void add(self, double weight, double* sums) noexcept nogil:
+    cdef inline void add(self, double weight, const double* terms, double* sums) noexcept nogil:
         cdef Py_ssize_t width = self.totals.sums.shape[3], f = 0
-        cdef const double* terms = self.terms
-        cdef doubles term, before, after, taken
+        cdef doubles term, before, after, taken, error
         while f < width:  # Knuth's two-sum
             term = splat(weight) * load(terms + f)
             before = load(sums + f)
             after = before + term
             taken = after - before
             after.store(sums + f)
-            (load(sums + width + f) + ((before - (after - taken)) + (term - taken))).store(
-                sums + width + f
-            )
+            error = (before - (after - taken)) + (term - taken)
+            if (splat(<double>0) < vabs(error)).mask():  # seldom, for float32 values
+                (load(sums + width + f) + error).store(sums + width + f)
             f += LANES64

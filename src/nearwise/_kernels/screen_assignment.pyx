@@ -9,12 +9,12 @@
 cimport cython
 from libc.float cimport FLT_EPSILON, FLT_MAX
 from libc.math cimport INFINITY, NAN, isnan, sqrt, sqrtf
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
 from nearwise._kernels.simd cimport (
-    LANES32, floats, fma, fnma, load, load_words, lowest_bit, prefetch, reduce_min, select, splat,
-    to_float, vmin, words
+    LANES32, byte_products, floats, fma, fnma, load, load_words, lowest_bit, prefetch, reduce_add,
+    select, splat, sum_halves, to_float, vmax, vmin, vsqrt, words, zip_hi, zip_lo
 )
 
 import numpy as np
@@ -22,36 +22,34 @@ import numpy as np
 cdef enum:
     MOST_GROUPS = 64
     HORIZON = 2  # t, in distances to the row's own centre
-    ROWS_AHEAD = 2
+    ROWS_AHEAD = 4
+    SUSPECT_QUEUE = 4
 
 cdef double TINY_BOUND = 1e-15  # its square does not underflow
 
 
 cdef struct CodedRow:
     float gain, norm, error  # 2 s_x, |x| and e_x
-    float own  # |x|^2, less the row's part of the allowance for rounding
+    float squares  # infinite if the row has no code
     float upper
-    float measured  # the upper bound before any drift
 
 
 cdef struct Doubt:
-    # A row whose label may change. low = own + term - s_y (gain D + doubt) - 2 e_x min(|y|, t).
+    # A row whose label may change. low = own + term - s_y (gain D + doubt) - spread min(|y|, t).
     int64_t row
     CodedRow* coded
     const int32_t* code
     float* lowers
-    uint64_t failing  # a bit for each group
     double distance  # to its centre; NaN until it is measured
-    float doubt, horizon
+    float own, gain, doubt, spread, horizon
     int32_t centre
-    bint stale  # whether measuring that distance at once is likely to pay
 
 
-cdef struct DoubtBlock:
-    Doubt* doubts
-    Py_ssize_t count, enlisted
-    int32_t* lists  # for each group, the doubts that it may settle
-    Py_ssize_t lengths[MOST_GROUPS]
+cdef struct Suspects:
+    # A panel in which some centre may be nearer than the row's own.
+    Doubt* doubt
+    Py_ssize_t first
+    float lows[SCREEN_ROWS]
 
 
 @cython.final
@@ -59,10 +57,11 @@ cdef class ScreenAssignment(Assignment):
     cdef Screen screen
     cdef bint coded
     cdef Py_ssize_t group_rows, groups
-    cdef int32_t[:, ::1] codes
+    cdef int32_t[:, ::1] codes, centre_codes
     cdef float[:, ::1] coded_rows, lowers
-    cdef float[::1] drifts, group_drifts, terms, norms
+    cdef float[::1] drifts, group_drifts, terms, norms, scales
     cdef float error  # E
+    cdef float least_rounding
 
     def __init__(self, Measure measure):
         Assignment.__init__(self, measure)
@@ -73,12 +72,24 @@ cdef class ScreenAssignment(Assignment):
         self.lowers = np.zeros((n, round_up(self.groups, LANES32)), "f")
         np.asarray(self.lowers)[:, self.groups:] = INFINITY
 
+    def regroup(self, Measure measure):
+        """Take the centres in the order of this measure, which puts near ones together."""
+        self.measure = measure
+        self.nearest = np.argsort(measure.data.row_numbers).astype(np.int32)[self.labels]
+        np.asarray(self.lowers)[:, :self.groups] = 0
+
     def update(self, Screen screen, drifts, Py_ssize_t threads):
         """`screen` codes the centres, always in one frame. Returns how many pairs it let through.
 
         `drifts`, float64, says how far each centre has moved since the last call.
         """
+        if not self.coded:
+            self.codes = np.empty(
+                (self.measure.queries.count, round_up(screen.frame.words, LANES32)), np.int32
+            )
         self.take_centres(screen)
+        order = self.measure.data.row_numbers
+        drifts = drifts if order is None else drifts[order]
         widened = np.zeros(self.lowers.shape[1] * self.group_rows, "f")
         with np.errstate(over="ignore"):
             widened[:len(drifts)] = np.minimum(
@@ -86,46 +97,63 @@ cdef class ScreenAssignment(Assignment):
             )
         self.drifts = widened
         self.group_drifts = widened.reshape(-1, self.group_rows).max(axis=1)
-        if not self.coded:
-            self.codes = np.empty((self.measure.queries.count, screen.frame.words), np.int32)
         refined = sum([(<ScreenAssigner>worker).refined for worker in self.assign(threads)])
         self.coded = True
+        if order is not None:
+            self.labels = order.astype(np.int32).take(self.nearest)
         return refined
 
     cdef void take_centres(self, Screen screen):
         cdef Py_ssize_t k = self.measure.data.count, centre
         cdef BlockBounds block
+        cdef float squares
         self.screen = screen
-        self.terms = np.full(round_up(k, SCREEN_ROWS), INFINITY, "f")
-        self.norms = np.zeros(round_up(k, SCREEN_ROWS), "f")
+        self.least_rounding = <float>(2 * screen.blur ** 2 / CODE_SLACK)
+        self.terms, self.norms, self.scales = np.zeros((3, round_up(k, SCREEN_ROWS)), "f")
+        self.terms[k:] = INFINITY
+        self.centre_codes = np.zeros((k, self.codes.shape[1] + LANES32), np.int32)
         self.error = 0
         for centre in range(k):
             block = screen.blocks[centre // screen.block_rows]
+            squares = screen.scale(centre)[SCREEN_ROWS]
             self.error = max(self.error, <float>block.error)
+            self.scales[centre] = screen.scale(centre)[0]
             self.terms[centre] = -FLT_MAX  # some centre in the block has no code
+            self.norms[centre] = 1e30
             if block.norm < INFINITY:
-                self.terms[centre] = <float>self.less_rounding(screen.scale(centre)[SCREEN_ROWS])
-                self.norms[centre] = sqrt(screen.scale(centre)[SCREEN_ROWS])
+                self.terms[centre] = squares - self.rounding(squares)
+                self.norms[centre] = sqrt(squares)
+                self.unpack(centre)
 
-    cdef inline double less_rounding(self, double squares) noexcept nogil:
+    cdef void unpack(self, Py_ssize_t centre) noexcept:
+        """Its code as a row, and after that what the queries' offset adds to a product."""
+        cdef const int32_t* lane = self.screen.panel(centre) + centre % SCREEN_ROWS
+        cdef int32_t* code = &self.centre_codes[centre, 0]
+        cdef Py_ssize_t g
+        cdef int32_t total = 0
+        for g in range(self.screen.frame.words):
+            code[g] = lane[(g + g // CHUNK_WORDS + 1) * SCREEN_ROWS]
+        for g in range(4 * self.screen.frame.words):
+            total += (<int8_t*>code)[g]
+        code[self.codes.shape[1]] = QUERY_OFFSET * total
+
+    cdef inline float rounding(self, float squares) noexcept nogil:
         """One row's share of the margin s (x + y)^2 + a (2 (x + y) + a), by 2 p q <= p^2 + q^2."""
-        return squares * (1 - 3 * CODE_SLACK) - 2 * self.screen.blur ** 2 / CODE_SLACK
+        return <float>(3 * CODE_SLACK) * squares + self.least_rounding
 
     cdef Worker hire(self):
         cdef ScreenAssigner worker = ScreenAssigner.__new__(ScreenAssigner)
-        cdef Py_ssize_t rows = self.block_rows(), turn
+        cdef Py_ssize_t rows = ceil_div(SCREEN_BLOCK_BYTES, self.codes.strides[0])
+        rows = min(rows, self.block_rows())
         worker.assignment = self
         worker.k = self.measure.data.count
         worker.block_rows = rows
         worker.scale = self.screen.frame.scale
         worker.pairs = self.measure.pairs(worker)
         worker.coder = Coder.create(self.screen.frame, self.measure, worker)
-        for turn in range(2):
-            worker.blocks[turn].doubts = <Doubt*>worker.allocate(rows * sizeof(Doubt))
-            worker.blocks[turn].lists = <int32_t*>worker.allocate(4 * self.groups * rows)
-        worker.tile = <int32_t*>worker.zeros(
-            SCREEN_QUERIES * self.screen.frame.words * sizeof(int32_t)
-        )
+        worker.doubts = <Doubt*>worker.allocate(rows * sizeof(Doubt))
+        worker.list_room = rows + 2 * SCREEN_QUERIES
+        worker.lists = <Doubt**>worker.allocate(self.groups * worker.list_room * sizeof(Doubt*))
         return worker
 
 
@@ -136,151 +164,194 @@ cdef class ScreenAssigner(Worker):
     cdef Pairs pairs
     cdef Coder coder
     cdef double scale
-    cdef Py_ssize_t k, block_rows, row, refined
-    cdef DoubtBlock blocks[2]
-    cdef int32_t* tile  # the codes of a register tile's rows
+    cdef Py_ssize_t k, block_rows, list_room, row, refined
+    cdef Doubt* doubts
+    cdef Doubt** lists  # for each group, the doubts that it may settle
+    cdef Py_ssize_t lengths[MOST_GROUPS]
+    cdef Suspects queue[SUSPECT_QUEUE]  # whose rows are being fetched
+    cdef Py_ssize_t queued, decided
 
     cdef bint advance(self) noexcept nogil:
-        """Screen one block and enlist the next by turns, so that arithmetic hides the fetching."""
-        cdef DoubtBlock* ready = &self.blocks[self.step % 2]
-        cdef DoubtBlock* coming = &self.blocks[1 - self.step % 2]
-        cdef Py_ssize_t group, at, count, listed = 0, screened = 0
+        cdef Py_ssize_t count = 0, group, at
         if self.step == 0:
             self.row = self.task.i0
-        self.find_doubts(coming)
-        for group in range(self.assignment.groups):
-            listed += ready.lengths[group]
-        for group in range(self.assignment.groups):
-            at = 0
-            while at < ready.lengths[group]:
-                count = min(ready.lengths[group] - at, <Py_ssize_t>SCREEN_QUERIES)
-                self.screen_group(
-                    group, ready.doubts, ready.lists + group * self.block_rows + at, count
-                )
-                at += count
-                screened += count
-                while coming.enlisted * listed < coming.count * screened:
-                    self.enlist(coming)
-            ready.lengths[group] = 0
-        while coming.enlisted < coming.count:
-            self.enlist(coming)
-        return coming.count == 0
-
-    cdef void find_doubts(self, DoubtBlock* block) noexcept nogil:
-        cdef Doubt* doubt
-        block.count = block.enlisted = 0
-        while self.row < self.task.i1 and block.count < self.block_rows:
-            doubt = block.doubts + block.count
-            doubt.row = self.row
-            doubt.coded = <CodedRow*>&self.assignment.coded_rows[self.row, 0]
-            doubt.code = &self.assignment.codes[self.row, 0]
-            doubt.lowers = &self.assignment.lowers[self.row, 0]
-            doubt.centre = self.assignment.nearest[self.row]
-            doubt.distance = NAN
-            self.loosen_bounds(doubt)
-            block.count += doubt.failing != 0
+        while self.row < self.task.i1 and count < self.block_rows:
+            count += self.loosen_bounds(self.doubts + count, self.row)
             self.row += 1
+        for at in range(count):
+            self.fetch(self.doubts + min(at + ROWS_AHEAD, count - 1))
+            self.enlist(self.doubts + at)
+        for group in range(self.assignment.groups):
+            self.screen_group(group)
+        self.decide_queue(0)
+        return self.row == self.task.i1
 
-    cdef inline void loosen_bounds(self, Doubt* doubt) noexcept nogil:
-        """Allow for the drifts, rounding outwards."""
+    cdef inline bint loosen_bounds(self, Doubt* doubt, Py_ssize_t row) noexcept nogil:
+        """Allow for the drifts, rounding outwards, and say whether any bound fails."""
         cdef const float* drifts = &self.assignment.group_drifts[0]
-        cdef float* lowers = doubt.lowers
+        cdef float* lowers = &self.assignment.lowers[row, 0]
         cdef floats shrink = splat(<float>(1 - 2 * FLT_EPSILON))
         cdef Py_ssize_t v
+        doubt.row = row
+        doubt.coded = <CodedRow*>&self.assignment.coded_rows[row, 0]
+        doubt.code = &self.assignment.codes[row, 0]
+        doubt.lowers = lowers
+        doubt.centre = self.assignment.nearest[row]
+        doubt.distance = NAN
         doubt.coded.upper += self.assignment.drifts[doubt.centre]
         doubt.coded.upper *= <float>(1 + 2 * FLT_EPSILON)
         for v in range(self.assignment.lowers.shape[1] // LANES32):
             ((load(lowers + v * LANES32) - load(drifts + v * LANES32)) * shrink).store(
                 lowers + v * LANES32
             )
-        doubt.failing = self.groups_within(lowers, doubt.coded.upper)
-        # An exact distance costs as much as screening two groups.
-        cdef uint64_t spared = doubt.failing & ~self.groups_within(lowers, doubt.coded.measured)
-        doubt.stale = spared & (spared - 1) != 0 or not self.assignment.coded
+        return self.failing_groups(doubt) != 0
 
-    cdef inline uint64_t groups_within(self, const float* lowers, float upper) noexcept nogil:
+    cdef inline uint64_t failing_groups(self, Doubt* doubt) noexcept nogil:
+        cdef floats upper = splat(doubt.coded.upper)
         cdef uint64_t groups = 0
         cdef Py_ssize_t v
         for v in range(self.assignment.lowers.shape[1] // LANES32):
-            groups |= (load(lowers + v * LANES32) <= splat(upper)).mask() << v * LANES32
+            groups |= (load(doubt.lowers + v * LANES32) <= upper).mask() << v * LANES32
         return groups & ~<uint64_t>0 >> (MOST_GROUPS - self.assignment.groups)
 
-    cdef void enlist(self, DoubtBlock* block) noexcept nogil:
-        """List the next doubt for the groups whose bounds fail."""
-        cdef Doubt* doubt = block.doubts + block.enlisted
-        cdef Doubt* later = block.doubts + min(block.enlisted + ROWS_AHEAD, block.count - 1)
-        cdef CodedRow* coded = doubt.coded
-        cdef Py_ssize_t group, line
+    cdef inline void fetch(self, Doubt* doubt) noexcept nogil:
+        cdef Py_ssize_t line
         if not self.assignment.coded:
+            self.pairs.measure.queries.fetch(doubt.row)
+        for line in range(4 * self.assignment.codes.shape[1] // CACHE_LINE + 1):
+            prefetch(<const char*>doubt.code + line * CACHE_LINE)
+
+    cdef inline void enlist(self, Doubt* doubt) noexcept nogil:
+        """Tighten a doubt's upper bound, and list it for the groups whose bounds still fail."""
+        cdef CodedRow* coded = doubt.coded
+        cdef Py_ssize_t group
+        if self.assignment.coded:
+            self.tighten(doubt)
+        else:
             self.encode(doubt)
-        if doubt.stale:
-            self.take(doubt, doubt.centre, self.pairs.distance(doubt.row, doubt.centre))
-            doubt.failing = self.groups_within(doubt.lowers, coded.upper)
+            self.measure(doubt)
+        doubt.own = -FLT_MAX
+        if coded.squares < INFINITY:
+            doubt.own = coded.squares - self.assignment.rounding(coded.squares)
+        doubt.gain = coded.gain
+        doubt.spread = 2 * coded.error
         doubt.horizon = min(HORIZON * coded.upper, FLT_MAX)
         doubt.doubt = 2 * (min(coded.norm, doubt.horizon) + coded.error) * self.assignment.error
-        while doubt.failing:
-            group = lowest_bit(doubt.failing)
-            doubt.failing &= doubt.failing - 1
+        cdef uint64_t failing = self.failing_groups(doubt)
+        while failing:
+            group = lowest_bit(failing)
+            failing &= failing - 1
             doubt.lowers[group] = doubt.horizon
-            block.lists[group * self.block_rows + block.lengths[group]] = <int32_t>block.enlisted
-            block.lengths[group] += 1
-        for line in range(4 * self.coder.frame.words // CACHE_LINE + 1):
-            prefetch(<const char*>doubt.code + line * CACHE_LINE)
-        if later.stale:
-            self.pairs.measure.queries.fetch(later.row)
-        block.enlisted += 1
+            self.lists[group * self.list_room + self.lengths[group]] = doubt
+            self.lengths[group] += 1
 
     cdef void encode(self, Doubt* doubt) noexcept nogil:
-        cdef Code code = self.coder.encode(self.pairs.measure.queries, doubt.row, &QUERY_RANGE, True)
-        memcpy(<void*>doubt.code, self.coder.codes, self.coder.frame.words * sizeof(int32_t))
+        cdef Code code = self.coder.encode(
+            self.pairs.measure.queries, doubt.row, &QUERY_RANGE, True
+        )
+        memcpy(<void*>doubt.code, self.coder.codes, self.coder.padded * sizeof(int32_t))
         doubt.coded[0] = CodedRow(
             <float>(2 * code.scale), <float>sqrt(code.squares), <float>code.error,
-            -FLT_MAX if code.wild else <float>self.assignment.less_rounding(code.squares), 0, 0
+            <float>(INFINITY if code.wild else code.squares), 0
         )
+
+    cdef inline void tighten(self, Doubt* doubt) noexcept nogil:
+        """By the screen's inequality the other way round, which spares fetching the row."""
+        cdef Py_ssize_t width = self.assignment.codes.shape[1], centre = doubt.centre, v
+        cdef const int32_t* code = &self.assignment.centre_codes[centre, 0]
+        cdef CodedRow* coded = doubt.coded
+        cdef words products = words(0)
+        for v in range(width // LANES32):
+            products = products + sum_halves(
+                byte_products(load_words(doubt.code + v * LANES32), load_words(code + v * LANES32))
+            )
+        cdef float product = reduce_add(products) - code[width]
+        cdef float norm = self.assignment.norms[centre], high = coded.squares + norm * norm
+        cdef float error = 2 * (min(coded.norm, coded.upper) + coded.error) * self.assignment.error
+        high += 2 * self.assignment.rounding(high) + 2 * coded.error * min(norm, coded.upper)
+        high -= self.assignment.scales[centre] * (coded.gain * product - error)
+        if high < coded.upper * coded.upper:
+            coded.upper = sqrtf(high) * <float>(1 + DRIFT_SLACK) + <float>TINY_BOUND
+
+    cdef inline void measure(self, Doubt* doubt) noexcept nogil:
+        self.take(doubt, doubt.centre, self.pairs.distance(doubt.row, doubt.centre))
 
     cdef inline void take(self, Doubt* doubt, Py_ssize_t centre, double distance) noexcept nogil:
         doubt.distance = distance
         doubt.centre = self.assignment.nearest[doubt.row] = <int32_t>centre
         distance = (distance + self.pairs.measure.precision.smallest) * self.scale
-        doubt.coded.upper = doubt.coded.measured = <float>(
-            distance * (1 + DRIFT_SLACK) + TINY_BOUND
-        )
+        doubt.coded.upper = <float>(distance * (1 + DRIFT_SLACK) + TINY_BOUND)
 
-    cdef inline void screen_group(
-        self, Py_ssize_t group, Doubt* doubts, const int32_t* slots, Py_ssize_t count
+    cdef void screen_group(self, Py_ssize_t group) noexcept nogil:
+        cdef Doubt** doubts = self.lists + group * self.list_room
+        cdef Py_ssize_t left = self.lengths[group], first, q, line
+        cdef Py_ssize_t stop = min((group + 1) * self.assignment.group_rows, self.k)
+        cdef Py_ssize_t lines = 4 * self.coder.frame.words // CACHE_LINE + 1
+        for q in range(2 * SCREEN_QUERIES):  # so that every tile is whole, and has a next one
+            doubts[left + q] = self.doubts
+        while left > 0:
+            for q in range(SCREEN_QUERIES):
+                for line in range(lines):
+                    prefetch(<const char*>doubts[SCREEN_QUERIES + q].code + line * CACHE_LINE)
+            first = group * self.assignment.group_rows
+            while first < stop:
+                self.screen_tile(doubts, min(left, <Py_ssize_t>SCREEN_QUERIES), group, first)
+                first += SCREEN_ROWS
+            doubts += SCREEN_QUERIES
+            left -= SCREEN_QUERIES
+        self.lengths[group] = 0
+
+    cdef inline void screen_tile(
+        self, Doubt** doubts, Py_ssize_t count, Py_ssize_t group, Py_ssize_t first
     ) noexcept nogil:
-        cdef Py_ssize_t width = self.coder.frame.words, first = group * self.assignment.group_rows
-        cdef Py_ssize_t stop = min(first + self.assignment.group_rows, self.k), q
+        cdef const int32_t* codes[SCREEN_QUERIES]
         cdef words sums[SCREEN_VECTORS]
-        cdef float lows[SCREEN_TILE]
-        cdef float least[SCREEN_QUERIES]
-        cdef const int32_t* panel
-        cdef const float* scales
-        cdef Doubt* doubt
+        cdef floats lows[SCREEN_VECTORS]
+        cdef float least[LANES32]
+        cdef Py_ssize_t q
+        for q in range(SCREEN_QUERIES):
+            codes[q] = doubts[q].code
+        sum_products(
+            <Four*>NULL, codes, self.assignment.screen.panel(first), self.coder.frame.words, sums
+        )
+        for q in range(2):
+            half_panel_lows(self.assignment, doubts, first + q * LANES32, sums + q, lows + q)
+        vsqrt(vmax(least_by_query(lows), splat(<float>0))).store(least)
+        for q in range(SCREEN_QUERIES, LANES32):
+            least[q % SCREEN_QUERIES] = min(least[q % SCREEN_QUERIES], least[q])
         for q in range(count):
-            memcpy(self.tile + q * width, doubts[slots[q]].code, width * sizeof(int32_t))
-        while first < stop:
-            panel = self.assignment.screen.panel(first)
-            scales = <const float*>panel + self.assignment.screen.panel_words - 2 * SCREEN_ROWS
-            sum_products(<Four*>NULL, self.tile, panel, width, sums)
-            for q in range(count):
-                least[q] = panel_lows(
-                    doubts + slots[q], sums + 2 * q, first, scales, &self.assignment.terms[first],
-                    &self.assignment.norms[first], &lows[q * SCREEN_ROWS]
-                )
-            for q in range(count):
-                doubt = doubts + slots[q]
-                if least[q] <= doubt.coded.upper * doubt.coded.upper:
-                    least[q] = self.refine(doubt, first, &lows[q * SCREEN_ROWS])
-                lower_to(doubt.lowers + group, sqrtf(least[q]))
-            first += SCREEN_ROWS
+            if least[q] > doubts[q].coded.upper:
+                lower_to(doubts[q].lowers + group, least[q])
+            else:
+                self.suspect(doubts[q], first, lows + 2 * q)
+
+    cdef void suspect(self, Doubt* doubt, Py_ssize_t first, const floats* lows) noexcept nogil:
+        cdef Suspects* suspects = &self.queue[self.queued % SUSPECT_QUEUE]
+        suspects.doubt = doubt
+        suspects.first = first
+        memcpy(suspects.lows, lows, sizeof(suspects.lows))
+        self.queued += 1
+        if isnan(doubt.distance):
+            self.pairs.measure.queries.fetch(doubt.row)
+        self.decide_queue(SUSPECT_QUEUE - 1)
+
+    cdef inline void decide_queue(self, Py_ssize_t leave) noexcept nogil:
+        cdef Suspects* suspects
+        cdef float least
+        while self.queued - self.decided > leave:
+            suspects = &self.queue[self.decided % SUSPECT_QUEUE]
+            least = self.refine(suspects.doubt, suspects.first, suspects.lows)
+            lower_to(
+                suspects.doubt.lowers + suspects.first // self.assignment.group_rows, sqrtf(least)
+            )
+            self.decided += 1
 
     cdef float refine(self, Doubt* doubt, Py_ssize_t first, float* lows) noexcept nogil:
         """Decide the centres that may be nearest, likeliest first. Returns the least low left."""
         cdef Py_ssize_t lane, loser, held
         cdef double distance, held_distance
         if isnan(doubt.distance):
-            self.take(doubt, doubt.centre, self.pairs.distance(doubt.row, doubt.centre))
+            self.measure(doubt)
         while True:
             lane = first_least(lows, SCREEN_ROWS)
             if lows[lane] == INFINITY or lows[lane] > doubt.coded.upper * doubt.coded.upper:
@@ -289,7 +360,10 @@ cdef class ScreenAssigner(Worker):
             loser, held, held_distance = first + lane, doubt.centre, doubt.distance
             distance = self.pairs.distance(doubt.row, loser)
             self.refined += 1
-            if distance < held_distance or (distance == held_distance and loser < held):
+            if distance < held_distance or (
+                distance == held_distance
+                and self.pairs.measure.data.id(loser) < self.pairs.measure.data.id(held)
+            ):
                 self.take(doubt, loser, distance)
                 loser, distance = held, held_distance
             distance = min(distance, self.pairs.measure.precision.largest) * self.scale
@@ -300,21 +374,32 @@ cdef inline void lower_to(float* lower, float distance) noexcept nogil:
     lower[0] = min(lower[0], min(distance, FLT_MAX) * <float>(1 - DRIFT_SLACK))
 
 
-cdef inline float panel_lows(
-    const Doubt* doubt, const words* sums, Py_ssize_t first, const float* scales,
-    const float* terms, const float* norms, float* lows
+cdef inline void half_panel_lows(
+    ScreenAssignment assignment, Doubt** doubts, Py_ssize_t first, const words* sums, floats* lows
 ) noexcept nogil:
-    """Write a row's lows for a panel, infinite for its own centre, and return the least."""
-    cdef floats gain = splat(doubt.coded.gain), spread = splat(2 * doubt.coded.error)
-    cdef floats own_lane = splat(<float>(doubt.centre - first)), endless = splat(<float>INFINITY)
-    cdef floats low, least = endless
-    cdef Py_ssize_t v, lane
-    for v in range(2):
-        lane = v * LANES32
-        low = load(terms + lane) + splat(doubt.coded.own)
-        low = fnma(load(scales + lane), fma(to_float(sums[v]), gain, splat(doubt.doubt)), low)
-        low = fnma(vmin(load(norms + lane), splat(doubt.horizon)), spread, low)
-        low = select(to_float(load_words(&LANE_NUMBERS[lane])) == own_lane, endless, low)
-        low.store(lows + lane)
-        least = vmin(least, low)
-    return reduce_min(least)
+    """Of a tile's rows, for one vector of centres. A row's own centre gets infinity."""
+    cdef floats terms = load(&assignment.terms[first]), scales = load(&assignment.scales[first])
+    cdef floats norms = load(&assignment.norms[first]), endless = splat(<float>INFINITY), low
+    cdef words centres = load_words(&LANE_NUMBERS[0]) + words(<int32_t>first)
+    cdef const Doubt* doubt
+    cdef Py_ssize_t q
+    for q in range(SCREEN_QUERIES):
+        doubt = doubts[q]
+        low = fma(to_float(sums[2 * q]), splat(doubt.gain), splat(doubt.doubt))
+        low = fnma(scales, low, terms + splat(doubt.own))
+        low = fnma(vmin(norms, splat(doubt.horizon)), splat(doubt.spread), low)
+        lows[2 * q] = select(
+            to_float(centres - words(doubt.centre)) == splat(<float>0), endless, low
+        )
+
+
+cdef inline floats least_by_query(const floats* lows) noexcept nogil:
+    """Every fourth lane from q on holds the least of some of query q's lows."""
+    return zip_least(
+        zip_least(vmin(lows[0], lows[1]), vmin(lows[4], lows[5])),
+        zip_least(vmin(lows[2], lows[3]), vmin(lows[6], lows[7])),
+    )
+
+
+cdef inline floats zip_least(floats a, floats b) noexcept nogil:
+    return vmin(zip_lo(a, b), zip_hi(a, b))

@@ -105,7 +105,7 @@ class KNeighborsClassifier(Voting, neighbors.KNeighborsClassifier):
         check_classification_targets(targets)
         coded = [np.unique(column, return_inverse=True) for column in np.atleast_2d(targets.T)]
         classes, self._codes = map(list, zip(*coded, strict=True))
-        self.classes_ = classes if self.outputs_2d_ else classes[0]
+        self.classes_: Any = classes if self.outputs_2d_ else classes[0]
         return self
 
     def predict(self, X: Data) -> Array:
