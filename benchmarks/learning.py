@@ -177,13 +177,12 @@ JOBS = (
 def time_here(job: Job, contender: str) -> dict[str, float]:
     data = job.load()
     call, times = job.contenders[contender](*data), []
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     while sum(times) < SECONDS:
         start = time.perf_counter()
         answer = call()
         times.append(time.perf_counter() - start)
-    growth = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
-    return {"time": min(times), "megabytes": growth, "score": job.score(answer, *data)}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # of the whole process
+    return {"time": min(times), "megabytes": peak, "score": job.score(answer, *data)}
 
 
 def row(job: Job) -> str:

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,6 +17,7 @@ RISING = METHODS[:5]
 @pytest.fixture
 def without_matrix(monkeypatch):
     monkeypatch.setattr(module, "_MATRIX_ROWS", {"single": 0, "ward": 0})
+    monkeypatch.setattr(module, "_COSTLY_MATRIX_ROWS", 0)
     monkeypatch.setattr(module.distances, "new_matrix", None)
 
 
@@ -130,6 +132,60 @@ def test_metrics_and_sparse_rows(each_path, metric, form):
     assert_same_cuts(
         nw.linkage(form(rows), "single", metric), hierarchy.linkage(rows, metric=metric)
     )
+
+
+FLAGS = np.random.default_rng(0).random((70, 16)) < 0.4
+WORDS = ["".join("ab"[flag] for flag in row[: 6 + i % 9]) for i, row in enumerate(FLAGS.tolist())]
+GAPPY = np.where(np.c_[FLAGS[:, :2], [False] * 70], np.nan, blobs(70, 3, 4))
+KINDS = {
+    "bits": (nw.Bits(np.packbits(FLAGS, axis=1)), "hamming", {}),
+    "sets": ([set(np.flatnonzero(row)) for row in FLAGS], "jaccard", {}),
+    "strings": (WORDS, "levenshtein", {}),
+    "series": (pd.Series(WORDS), "jaro_winkler", {}),
+    "table": (pd.DataFrame(GAPPY).assign(word=[word[0] for word in WORDS]), "gower", {}),
+    "missing": (GAPPY, "nan_euclidean", {}),
+    "learnt": (blobs(70, 3, 4), "mahalanobis", {}),
+    "scaled": (blobs(70, 3, 4), "minkowski", {"p": 3, "scale": "zscore"}),
+    "function": (WORDS, lambda u, v: abs(u.count("a") - v.count("a")), {}),
+}
+
+
+@pytest.mark.parametrize(("data", "metric", "params"), KINDS.values(), ids=KINDS)
+def test_every_kind_of_rows(request, data, metric, params):
+    condensed = nw.pdist(data, metric, **params)
+    for method in ("single", "complete"):
+        assert_same(
+            nw.linkage(data, method, metric, **params), hierarchy.linkage(condensed, method)
+        )
+    request.getfixturevalue("without_matrix")
+    assert_same_cuts(nw.linkage(data, "single", metric, **params), hierarchy.linkage(condensed))
+
+
+@pytest.mark.parametrize(
+    ("data", "metric", "message"),
+    [
+        (
+            [[0, 0], [1, np.nan], [5, 5], [np.nan, 2]] + 20 * [[1, 2]],
+            "gower",
+            "1 and 3 is undefined",
+        ),
+        ([[1, np.nan], [np.nan, 2]] + 20 * [[1, 2]], "nan_euclidean", "0 and 1 is undefined"),
+        ([[1, 2, 3], [4, 4, 4]] + 20 * [[3, 1, 2]], "correlation", "0 and 1 is undefined"),
+        (20 * [[1, 0]] + 2 * [[0, 1]], "bhattacharyya", "0 and 20 is infinite"),
+        ([[1, 2], [3, 4], [5, 7]], "dot", "is negative"),
+        ([[1, 2], [3, 4], [5, 7]], "kl", "not symmetric"),
+    ],
+)
+def test_unusable_distances_name_their_rows(each_path, data, metric, message):
+    with pytest.raises(ValueError, match=message):
+        nw.linkage(data, "single", metric)
+
+
+@pytest.mark.parametrize("params", [{"w": [1, 0, 9]}, {"scale": "zscore"}])
+def test_ward_with_weights_or_scaling(each_path, params):
+    rows = blobs(70, 3, 4) * [1, 10, 100] + 1e4
+    expected = hierarchy.linkage(nw.pdist(rows, **params), "ward")
+    assert_same(nw.linkage(rows, "ward", **params), expected)
 
 
 @pytest.mark.parametrize("method", METHODS)

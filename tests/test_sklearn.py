@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -33,10 +34,8 @@ def namesake(name):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ours.__all__)
 def test_estimator_checks(name):
-    # It does not apply to graphs, and scikit-learn waives it for its own transformers.
-    waived = {"check_methods_sample_order_invariance": "a graph"} if "Transformer" in name else {}
     estimator = getattr(ours, name)()
-    estimator_checks.check_estimator(estimator, expected_failed_checks=waived)
+    estimator_checks.check_estimator(estimator)
     estimator_checks.check_dataframe_column_names_consistency(name, estimator)
 
 
@@ -128,6 +127,13 @@ KINDS = {
     "bits": (nw.Bits(np.packbits(FLAGS, axis=1)), "tanimoto"),
     "sets": ([set(np.flatnonzero(row)) for row in FLAGS], "jaccard"),
     "codes": (np.where(FLAGS, "yes", "no"), "hamming"),
+    "strings": (["".join("ab"[flag] for flag in row) for row in FLAGS.tolist()], "osa"),
+    "table": (
+        pd.DataFrame({"size": ROWS[:, 0], "tag": np.where(FLAGS[:, 0], "y", None)}).assign(
+            **dict(zip("abc", ROWS.T[1:], strict=True))
+        ),
+        "gower",
+    ),
     "learnt": (ROWS, "mahalanobis"),
     "function": (ROWS[:60], lambda u, v: abs(u - v).sum()),
 }
@@ -142,6 +148,29 @@ def test_every_kind_of_data(data, metric):
     np.testing.assert_array_equal(found, tuple(nw.knn(data[:9], data, 3, metric)))
     graph = ours.KNeighborsTransformer(n_neighbors=2, metric=metric).fit_transform(data)
     np.testing.assert_array_equal(graph.indices[:27], found[1].ravel())
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_the_weather_table_votes_yes(frame):
+    """Quinlan (1986), table 1."""
+    words = {
+        "outlook": ("ssorrrossrsoor", "sunny overcast rain"),
+        "temperature": ("hhhmcccmcmmmhm", "hot mild cool"),
+        "humidity": ("hhhhnnnhnnnhnh", "high normal"),
+        "wind": ("wswwwsswwwssws", "weak strong"),
+        "play": ("nnyyynynyyyyyn", "no yes"),
+    }
+    table = {
+        name: [{word[0]: word for word in levels.split()}[letter] for letter in letters]
+        for name, (letters, levels) in words.items()
+    }
+    play, kinds = table.pop("play"), {key: words[key][1].split() for key in list(words)[:2]}
+    model = ours.KNeighborsClassifier(3, metric="gower", metric_params={"kinds": kinds})
+    model = pickle.loads(pickle.dumps(model.fit(frame(table), play)))
+    query = frame(dict(zip(table, (["rain"], ["hot"], ["normal"], ["weak"]), strict=True)))
+    distances, rows = model.kneighbors(query)
+    assert (distances.tolist(), (rows + 1).tolist()) == ([[0.125, 0.125, 0.25]], [[10, 13, 5]])
+    assert model.predict(query).tolist() == ["yes"]
 
 
 def test_parameters_by_column_name():

@@ -1,5 +1,7 @@
 """The one place where clustering reaches past the public calls, to spaces and measures."""
 
+from collections import Counter
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -7,8 +9,9 @@ import numpy as np
 from nearwise._inputs import read
 from nearwise._inputs.dense import kernel_ready
 from nearwise._inputs.sparse import Sparse
+from nearwise._inputs.tables import DURATIONS, NUMBERS, TIMES, Column
 from nearwise._kernels import engine
-from nearwise._metrics import MetricOption
+from nearwise._metrics import CUSTOM, MetricOption, gower
 from nearwise._pairwise import _fill
 from nearwise._results import Neighbors
 from nearwise._sampling import sample_rows, screen_frame
@@ -43,8 +46,14 @@ class Items:
     @property
     def may_have_gaps(self) -> bool:
         """Whether a row can be at a defined distance from some rows, but not from all."""
-        kinds = self.space.metric.data
-        return not kinds or "missing" in kinds or "tables" in kinds
+        if (
+            self.space.metric is CUSTOM
+            or "asymmetric" in self.space.params.get("kinds", {}).values()
+        ):
+            return True
+        floats = isinstance(self.rows, np.ndarray) and self.rows.dtype.kind == "f"
+        values = self.rows.values if isinstance(self.rows, Sparse) else self.rows if floats else 0
+        return bool(np.isnan(np.max(values, initial=0)))
 
     def fill(self, out: Array, progress: ProgressOption) -> None:
         """A condensed or square matrix."""
@@ -52,8 +61,9 @@ class Items:
         inputs = self._between(self.rows, self.rows)
         _fill(inputs, layout, out.shape, out, None, self.threads, progress)
 
-    def block(self, queries: slice, data: slice) -> Array:
-        _, x, y, _ = inputs = self._between(self.rows[queries], self.rows[data])
+    def distances(self, x: Any, y: Any) -> Array:
+        """Between rows in the form of its own."""
+        inputs = self._between(x, y)
         return _fill(inputs, engine.RECTANGLE, (len(x), len(y)), None, None, self.threads, False)
 
     def knn(
@@ -66,6 +76,48 @@ class Items:
 
     def _between(self, x: Any, y: Any) -> Inputs:
         return Inputs(self.space, x, y, False)
+
+
+class TableItems(Items):
+    """Under gower, rows are floats with NaN for what is missing. Categories are numbered from 0,
+    one column after another.
+    """
+
+    def __init__(self, table: Data, params: dict[str, Any], threads: int | None) -> None:
+        super().__init__(table, "gower", params, threads)
+        self.facts = self.space.params["ranges"]
+        self.kinds = [self.space.params["kinds"][name] for name in self.facts]
+        self.categories = [label for _, label in self.space.vocabulary]
+        counts = Counter(name for name, _ in self.space.vocabulary)
+        edges = accumulate((counts[name] for name in self.facts), initial=0)
+        self.category_codes = [range(*span) for span in pairwise(edges)]
+
+    def describe(self, means: Array, frequencies: Array) -> dict[Any, Any]:
+        """In the user's terms. Categories come commonest first."""
+        summary: dict[Any, Any] = {}
+        for name, kind, mean, codes in zip(
+            self.facts, self.kinds, means.tolist(), self.category_codes, strict=True
+        ):
+            if kind == "nominal":
+                found = sorted(
+                    (c for c in codes if frequencies[c] > 0), key=lambda c: -frequencies[c]
+                )
+                summary[name] = {self.categories[c]: float(frequencies[c]) for c in found}
+            else:
+                summary[name] = _in_own_units(kind, self.facts[name], mean)
+        return summary
+
+
+def _in_own_units(kind: Any, facts: dict[str, Any], number: float) -> Any:
+    if kind not in ("numeric", "log"):
+        return number
+    if kind == "log":
+        number = 10**number
+    else:
+        zero = Column(np.ones(1, bool), np.zeros(1), NUMBERS)
+        number -= float(gower.numbers(kind, facts, ("", zero))[0])
+    time = {TIMES: "M8[us]", DURATIONS: "m8[us]"}.get(facts["holds"])
+    return np.rint(number / 1000).astype(time) if time else number
 
 
 def read_vectors(data: Data, name: str) -> Any:

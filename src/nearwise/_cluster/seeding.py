@@ -55,4 +55,5 @@ def plus_plus(
 
 def _draw(shares: Array, order: Array, size: int, random: np.random.Generator) -> Array:
     running = np.cumsum(shares[order])
-    return order.take(np.searchsorted(running, (1 - random.random(size)) * running[-1]))
+    marks = (1 - random.random(size)) * running[-1]  # above 0, so a share of 0 is never drawn
+    return np.asarray(order[np.searchsorted(running, marks)])

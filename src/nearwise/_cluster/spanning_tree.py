@@ -38,7 +38,7 @@ def _check_every_pair(items: Items) -> None:
     """Searches rank undefined distances last, so they would hide them."""
     for i, i_stop in bands(len(items), _BLOCK_ROWS):
         for j, j_stop in bands(i_stop, _BLOCK_ROWS):
-            undefined = np.isnan(items.block(slice(i, i_stop), slice(j, j_stop)))
+            undefined = np.isnan(items.distances(items.rows[i:i_stop], items.rows[j:j_stop]))
             if undefined.any() and (below := np.tril(undefined, i - j - 1)).any():
                 raise unusable(np.nan, *np.argwhere(below)[0] + (i, j))
 

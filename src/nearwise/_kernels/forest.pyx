@@ -1,9 +1,17 @@
 # Disjoint sets of rows: a spanning tree from lists of neighbours, and SciPy's numbers for merges.
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint8_t
 
 import numpy as np
+
+
+cdef inline int heed_signals(Py_ssize_t row) except -1 nogil:
+    if (row + 1) % CHECK_ROWS == 0:
+        with gil:
+            PyErr_CheckSignals()
+    return 0
 
 
 cdef inline int64_t find_root(int64_t* parents, int64_t member) noexcept nogil:
@@ -42,12 +50,14 @@ cdef class Forest:
             self.join()
         return self.merged > before
 
-    cdef void survey(self) noexcept nogil:
+    cdef int survey(self) except -1 nogil:
         cdef Py_ssize_t k = self.ids.shape[1], row, at, tree
         for row in range(self.ids.shape[0]):
+            heed_signals(row)
             self.roots[row] = find_root(&self.roots[0], row)
             self.shortest[row] = self.floors[row] = INFINITY
         for row in range(self.ids.shape[0]):
+            heed_signals(row)
             tree = self.roots[row]
             at = self.cursors[row]
             while at < k and self.roots[self.ids[row, at]] == tree:
@@ -58,10 +68,12 @@ cdef class Forest:
             elif self.distances[row, at] < self.shortest[tree]:
                 self.shortest[tree] = self.distances[row, at]
                 self.exits[tree] = row
+        return 0
 
-    cdef void join(self) noexcept nogil:
+    cdef int join(self) except -1 nogil:
         cdef Py_ssize_t tree, row, other, a, b
         for tree in range(self.ids.shape[0]):
+            heed_signals(tree)
             if self.shortest[tree] == INFINITY or self.shortest[tree] > self.floors[tree]:
                 continue
             row = self.exits[tree]
@@ -74,13 +86,14 @@ cdef class Forest:
                 self.merges[self.merged, 1] = other
                 self.merges[self.merged, 2] = self.shortest[tree]
                 self.merged += 1
+        return 0
 
     def doubts(self):
         """Once growth has stopped: each row's tree, and whether the row may hide a way out."""
         trees = np.asarray(self.roots)
         spent = np.asarray(self.cursors) == self.ids.shape[1]
-        return trees, spent & (np.asarray(self.distances).T[self.ids.shape[1] - 1]
-                               < np.asarray(self.shortest)[trees])
+        floors = np.asarray(self.distances[:, self.ids.shape[1] - 1])
+        return trees, spent & (floors < np.asarray(self.shortest)[trees])
 
     def learn(self, const int64_t[::1] rows, const int64_t[::1] ids, const double[::1] distances):
         """Take the nearest row outside the tree, for each of these rows."""
@@ -107,6 +120,7 @@ def number_clusters(double[:, ::1] merges):
     cdef int64_t[::1] parents = np.arange(2 * n - 1, dtype=np.int64)
     with nogil:
         for at in range(n - 1):
+            heed_signals(at)
             a = find_root(&parents[0], <int64_t>merges[at, 0])
             b = find_root(&parents[0], <int64_t>merges[at, 1])
             parents[a] = parents[b] = n + at

@@ -90,11 +90,12 @@ class Searching:
         """scikit-learn checks arrays of numbers. Other kinds are left whole for the index."""
         if isinstance(X, Set) or isinstance(first_item(X), str | bytes | Set):
             return X
+        # The index names a bad value's row, but a precomputed matrix never reaches one.
         entry = BY_NAME.get(self.metric.lower()) if isinstance(self.metric, str) else None
         kinds = entry.data if entry else ()
         whole = callable(self.metric) or "codes" in kinds or "tables" in kinds
         whole |= isinstance(X, Bits) or hasattr(X, "columns")
-        checks = {} if whole else {"accept_sparse": "csr", "ensure_all_finite": False}
+        checks = {} if whole else {"accept_sparse": "csr", "ensure_all_finite": entry is None}
         return validate_data(self, X, reset=reset, skip_check_array=whole, **checks)
 
     def _queries(self, X: Data) -> Data:
