@@ -132,6 +132,7 @@ cdef void settle_doubts(TileAssigner worker, Py_ssize_t count, real* panel) noex
     cdef int64_t* doubts = worker.doubts
     cdef const char* base = worker.pairs.measure.queries.address(0)
     cdef Py_ssize_t stride = worker.pairs.measure.queries.stride
+    cdef Py_ssize_t line, lines = d * worker.pairs.measure.queries.view.itemsize // CACHE_LINE + 1
     cdef bint in_place = <const char*>read_row(worker.pairs.measure.queries, 0, panel) == base
     cdef const real* rows[PANEL_FLOATS]
     cdef real new_leads[PANEL_FLOATS]
@@ -140,12 +141,14 @@ cdef void settle_doubts(TileAssigner worker, Py_ssize_t count, real* panel) noex
         doubts[count + lane] = 0
     while first < count:
         for lane in range(width):
-            prefetch(base + stride * doubts[first + 2 * width + lane])
             rows[lane] = <const real*>(base + stride * doubts[first + lane])
         for lane in range(0 if in_place else width):
             rows[lane] = read_row(
                 worker.pairs.measure.queries, doubts[first + lane], panel + (width + lane) * d
             )
+        for line in range(lines):
+            for lane in range(width):
+                prefetch(base + stride * doubts[first + 2 * width + lane] + line * CACHE_LINE)
         transpose(&rows[0], d, panel)
         rank_centres(worker.assignment, panel, &new_leads[0], &nearest[0])
         for lane in range(min(width, count - first)):
