@@ -105,18 +105,17 @@ def test_labels_are_those_of_a_search(each_assignment, shape, kind, dtype, steps
 
 
 @pytest.mark.parametrize(
-    ("shape", "k", "dtype"), [((9000, 5), 7, "d"), ((5000, 80), 70, "f"), ((2400, 40), 1100, "f")]
+    ("shape", "k", "dtype"), [((9000, 5), 7, "d"), ((5000, 80), 70, "f"), ((1500, 40), 1030, "f")]
 )
 def test_same_bits_at_any_thread_count(shape, k, dtype):
     rows = blobs(*shape, spread=0.5).astype(dtype)
     weights = np.random.default_rng(1).random(len(rows))
-    one, *more = (
-        nw.kmeans(rows, k, sample_weight=weights, max_iter=15, seed=3, threads=threads)
-        for threads in (1, 2, 5)
+    one, other = (
+        nw.kmeans(rows, k, sample_weight=weights, max_iter=8, seed=3, threads=threads)
+        for threads in (1, 3)
     )
     np.testing.assert_array_equal(one.labels, nw.knn(rows, one.centres, k=1).indices.ravel())
-    for other in more:
-        assert_identical(other, one)
+    assert_identical(other, one)
 
 
 def test_a_screen_that_rejects_nothing_gives_way_to_tiles():

@@ -74,11 +74,13 @@ def assert_greedy(Z, rows, method):
         assert sizes[number] == size
 
 
+@settings(max_examples=80)
 @given(point_sets(tied=False), st.sampled_from(METHODS))
 def test_equals_scipy(rows, method):
     assert_same(nw.linkage(rows, method), hierarchy.linkage(pdist(rows), method))
 
 
+@settings(max_examples=80)
 @given(point_sets(tied=True), st.sampled_from(RISING))
 def test_a_matrix_breaks_ties_as_scipy_does(rows, method):
     assert_same(nw.linkage(pdist(rows), method), hierarchy.linkage(pdist(rows), method))

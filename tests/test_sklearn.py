@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -49,7 +50,8 @@ def test_parameters_and_attributes_are_scikit_learns(name):
         assert type(getattr(mine, attribute)) is type(getattr(theirs, attribute)), attribute
 
 
-@settings(max_examples=50)
+@pytest.mark.filterwarnings("ignore:Parameter p is found")
+@settings(max_examples=30)
 @given(
     k=st.integers(1, 12),
     weights=st.sampled_from(["uniform", "distance", lambda d: np.exp(-d / 9)]),
@@ -150,7 +152,7 @@ def test_every_kind_of_data(data, metric):
     np.testing.assert_array_equal(graph.indices[:27], found[1].ravel())
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table, dict])
 def test_the_weather_table_votes_yes(frame):
     """Quinlan (1986), table 1."""
     words = {

@@ -46,10 +46,9 @@ class Items:
     @property
     def may_have_gaps(self) -> bool:
         """Whether a row can be at a defined distance from some rows, but not from all."""
-        if (
-            self.space.metric is CUSTOM
-            or "asymmetric" in self.space.params.get("kinds", {}).values()
-        ):
+        if self.space.metric is CUSTOM:
+            return True
+        if "asymmetric" in self.space.params.get("kinds", {}).values():
             return True
         floats = isinstance(self.rows, np.ndarray) and self.rows.dtype.kind == "f"
         values = self.rows.values if isinstance(self.rows, Sparse) else self.rows if floats else 0

@@ -43,6 +43,7 @@ class Vectors(Space[Array]):
             raise ValueError(f"X has values too near the limit of {dtype} to average; rescale it")
         self.unit = max(math.ldexp(1, math.frexp(peak)[1] - _HEADROOM), float(np.finfo(dtype).tiny))
 
+    @np.errstate(over="ignore")  # given centres can be anywhere
     def as_costs(self, distances: Array) -> Array:
         distances *= 1 / self.unit
         return np.square(distances, out=distances)
@@ -83,9 +84,8 @@ class Vectors(Space[Array]):
             aimless = ~self.present.any(axis=1)
             self.present[aimless] = before[aimless]
         self.drifts = paired(before, self.present, dtype=np.float64, threads=1)
-        with np.errstate(over="ignore"):
-            shift = float(self.as_costs(self.drifts.copy()).sum())
-        return min(shift, np.finfo(float).max) or math.ulp(0) * bool(self.drifts.any())
+        shift = float(self.as_costs(self.drifts.copy()).sum())
+        return max(shift, math.ulp(0)) if self.drifts.any() else 0
 
     def centres(self) -> Array:
         return self.present.copy()

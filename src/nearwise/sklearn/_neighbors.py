@@ -3,7 +3,7 @@
 Each estimator extends its namesake, which supplies the parameters, tags and graph methods.
 """
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, Self
@@ -88,7 +88,7 @@ class Searching:
 
     def _validated(self, X: Data, *, reset: bool) -> Data:
         """scikit-learn checks arrays of numbers. Other kinds are left whole for the index."""
-        if isinstance(X, Set) or isinstance(first_item(X), str | bytes | Set):
+        if isinstance(X, Set | Mapping) or isinstance(first_item(X), str | bytes | Set | Mapping):
             return X
         # The index names a bad value's row, but a precomputed matrix never reaches one.
         entry = BY_NAME.get(self.metric.lower()) if isinstance(self.metric, str) else None
