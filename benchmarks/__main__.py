@@ -67,4 +67,5 @@ def main() -> None:
             print(row(job, options.turns), flush=True)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -52,8 +52,12 @@ def test_the_table_of_metrics_is_the_catalogue():
         ("near_duplicates", "versions"),
         ("penguins", "same species for 98%"),
         ("match_names", "right town, within the country"),
+        ("dendrogram", "123"),
+        ("accuracy_by_k", "98.9%"),
+        ("distortion_by_k", "mostly male"),
     ],
 )
-def test_examples(example, expected, capsys):
+def test_examples(example, expected, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / "examples" / f"{example}.py"))
     assert expected in capsys.readouterr().out

@@ -1,5 +1,8 @@
 """Fast, accurate distance matrices and exact nearest neighbours on multicore CPUs."""
 
+from nearwise._cluster.kmeans import Clusters, kmeans
+from nearwise._cluster.ksummary import ksummary
+from nearwise._cluster.linkage import linkage
 from nearwise._entropy import entropy
 from nearwise._index import Index
 from nearwise._inputs.bits import Bits
@@ -13,6 +16,7 @@ from nearwise._version import __version__
 
 __all__ = [
     "Bits",
+    "Clusters",
     "Index",
     "Matches",
     "Neighbors",
@@ -20,7 +24,10 @@ __all__ = [
     "cdist",
     "cdist_blocks",
     "entropy",
+    "kmeans",
     "knn",
+    "ksummary",
+    "linkage",
     "metrics",
     "paired",
     "pdist",

@@ -45,19 +45,19 @@ cdef inline void add_query(
 
 
 cdef inline void add_vectors(
-    Coding* coding, Height* height, words* totals, const int32_t* codes, Py_ssize_t width,
+    Coding* coding, Height* height, words* totals, const int32_t** codes, Py_ssize_t g,
     const int32_t* panel
 ) noexcept nogil:
     cdef words y0 = load_words(panel), y1 = load_words(panel + LANES32)
-    add_query(coding, totals, codes, y0, y1)
+    add_query(coding, totals, codes[0] + g, y0, y1)
     if Height is Four:
-        add_query(coding, totals + 2, codes + width, y0, y1)
-        add_query(coding, totals + 4, codes + 2 * width, y0, y1)
-        add_query(coding, totals + 6, codes + 3 * width, y0, y1)
+        add_query(coding, totals + 2, codes[1] + g, y0, y1)
+        add_query(coding, totals + 4, codes[2] + g, y0, y1)
+        add_query(coding, totals + 6, codes[3] + g, y0, y1)
 
 
 cdef inline void sum_products(
-    Height* height, const int32_t* codes, const int32_t* panel, Py_ssize_t width, words* sums
+    Height* height, const int32_t** codes, const int32_t* panel, Py_ssize_t width, words* sums
 ) noexcept nogil:
     """sums[2 * q + v] = the exact dot products of query q's code with the panel's vector v."""
     cdef Py_ssize_t queries = 1, g = 0, stop, v
@@ -70,8 +70,8 @@ cdef inline void sum_products(
             totals[v] = load_words(panel + v % 2 * LANES32)
         panel += SCREEN_ROWS
         while True:  # two words a turn: the width is even
-            add_vectors(<Product*>NULL, height, totals, codes + g, width, panel)
-            add_vectors(<Product*>NULL, height, totals, codes + g + 1, width, panel + SCREEN_ROWS)
+            add_vectors(<Product*>NULL, height, totals, codes, g, panel)
+            add_vectors(<Product*>NULL, height, totals, codes, g + 1, panel + SCREEN_ROWS)
             panel += 2 * SCREEN_ROWS
             g += 2
             if g == stop:
@@ -87,7 +87,7 @@ cdef inline void sum_products(
 
 
 cdef inline void sum_differences(
-    Height* height, const int32_t* codes, const int32_t* panel, Py_ssize_t width, words* sums
+    Height* height, const int32_t** codes, const int32_t* panel, Py_ssize_t width, words* sums
 ) noexcept nogil:
     """As `sum_products`, for the cityblock distances between codes."""
     cdef Py_ssize_t queries = 1, v, g, q
@@ -98,7 +98,7 @@ cdef inline void sum_differences(
         for q in range(2 * queries):
             totals[q] = words(0)
         for g in range(width // 2):
-            add_vectors(<Absolute*>NULL, height, totals, codes + 2 * g, width, panel)
+            add_vectors(<Absolute*>NULL, height, totals, codes, 2 * g, panel)
             panel += SCREEN_ROWS
         for q in range(queries):
             sums[2 * q + v] = interleave(totals[2 * q], totals[2 * q + 1])

@@ -302,7 +302,7 @@ cdef void screen_block(
     """Screen the current block for one register tile of queries."""
     cdef Py_ssize_t queries = 1, width = searcher.screen.frame.words, q, v
     cdef Py_ssize_t first = searcher.start - searcher.start % SCREEN_ROWS
-    cdef const int32_t* codes = searcher.codes + slot * width
+    cdef const int32_t* codes[SCREEN_QUERIES]
     cdef const int32_t* panel = searcher.screen.panel(first)
     cdef Probe* probes = searcher.probes + slot
     cdef floats weight = splat(<float>(0 if searcher.screen.is_dot else searcher.sign))
@@ -321,6 +321,7 @@ cdef void screen_block(
     if Height is Four:
         queries = SCREEN_QUERIES
     for q in range(queries):
+        codes[q] = searcher.codes + (slot + q) * width
         searcher.aim(probes + q)
         live += not probes[q].retired
     while live and first < searcher.stop:
