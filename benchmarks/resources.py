@@ -7,13 +7,14 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import nearwise as nw
-from benchmarks.inputs import tfidf
+from benchmarks.inputs import names, tfidf, wages
 
 MB = 1e6
 INTERRUPT_AFTER = (0.02, 0.1, 0.25)  # seconds
@@ -32,6 +33,10 @@ def _matrix(call: Callable[..., Any], *inputs: np.ndarray) -> Case:
 
 def _search(call: Callable[..., Any], *inputs: np.ndarray, **options: Any) -> Case:
     return lambda: call(*inputs, **options), sum(2 * rows.size for rows in inputs)
+
+
+def _on_metric(metric: str) -> Case:
+    return _search(nw.knn, _rows(500, 64), _rows(500_000, 64), metric=metric)
 
 
 def _index(rows: np.ndarray) -> Case:
@@ -59,6 +64,21 @@ CASES: dict[str, Callable[[], Case]] = {
     "knn 1000000x2000x64": lambda: _search(nw.knn, _rows(10**6, 64), _rows(2000, 64)),
     "within 4000x100000x64, radius 750": lambda: _search(
         nw.within, _rows(4000, 64), _rows(100_000, 64), radius=750
+    ),
+    **{
+        f"knn {metric} 500x500000x64": partial(_on_metric, metric)
+        for metric in ("correlation", "mahalanobis", "canberra", "hellinger", "jaccard")
+    },
+    "cdist jensenshannon 40x500000x64": lambda: _matrix(
+        partial(nw.cdist, metric="jensenshannon"), _rows(40, 64), _rows(500_000, 64)
+    ),
+    "knn gower, self-search, wages 60000x11": lambda: (
+        partial(nw.knn, wages(60_000)[0], metric="gower"),
+        (200 - 64) * MB,
+    ),
+    "knn levenshtein, self-search, 200000 names": lambda: (
+        partial(nw.knn, names(0, 200_000)[1], k=3, metric="levenshtein"),
+        0,
     ),
     "Index 1000000x128": lambda: _index(_rows(10**6, 128)),
     "knn, self-search, million-names": lambda: _documents(nw.knn, "million-names", "trigrams"),

@@ -1,10 +1,14 @@
 import doctest
+import inspect
+import re
 import runpy
 from pathlib import Path
+from types import FunctionType
 
 import pytest
 
 import nearwise as nw
+from nearwise.dask import cdist, knn
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,6 +33,46 @@ def test_pages(page, tmp_path, monkeypatch):
 )
 def test_docstrings(name):
     run_examples(getattr(nw, name).__doc__, name)
+
+
+def reference():
+    """The signatures and docstrings of the public names, without their examples."""
+    parts = []
+    calls = [(f"nw.{name}", getattr(nw, name)) for name in nw.__all__ if name[0] != "_"]
+    for name, call in (*calls, *((f"nearwise.dask.{c.__name__}", c) for c in (cdist, knn))):
+        members = vars(call).items() if inspect.isclass(call) else ()
+        methods = [(key, item) for key, item in members if key[0] != "_" and describes_itself(item)]
+        parts += [f"## {name}", *describe(name, call)]
+        parts += [text for key, item in methods for text in describe(f".{key}", item)]
+    return "\n\n".join(parts) + "\n"
+
+
+def describes_itself(member):
+    return isinstance(member, property | FunctionType) and member.__doc__
+
+
+def describe(name, item):
+    if not isinstance(item, property):
+        signature = inspect.signature(item)
+        given = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+        name += str(inspect.Signature([p for p in given if p.name != "self"]))
+    text = (
+        inspect.getdoc(item)
+        .partition("\n\nExamples\n")[0]
+        .replace("Returns\n-------\n", "Returns ")
+    )
+    summary, _, parameters = text.partition("\n\nParameters\n----------\n")
+    entries = (
+        " ".join(entry.replace("\n", ". ", 1).split())
+        for entry in re.split(r"\n(?=\S)", parameters)
+    )
+    listed = "\n".join(f"- {entry}" for entry in entries if entry)
+    return [f"**`{name}`**", summary, *filter(None, [listed])]
+
+
+def test_the_reference_is_the_docstrings():
+    text = reference()
+    assert text in (ROOT / "docs/reference.md").read_text("utf-8"), f"It should be:\n{text}"
 
 
 def metric_table():
