@@ -213,3 +213,18 @@ def test_bad_rows_are_named_by_their_place_in_the_whole():
 def test_bad_arguments_are_refused_at_the_call(call, error, message):
     with pytest.raises(error, match=message):
         call(da.ones((6, 3), chunks=2))
+
+
+def test_a_mapped_file_that_was_replaced(tmp_path):
+    np.save(tmp_path / "rows.npy", np.eye(2))
+    rows = np.load(tmp_path / "rows.npy", mmap_mode="r")
+    np.save(tmp_path / "other.npy", 5 * np.eye(2))
+    (tmp_path / "other.npy").replace(tmp_path / "rows.npy")
+    assert (nd.cdist(rows).compute(scheduler="sync") == nw.cdist(rows)).all()
+
+
+def test_strings_in_a_dask_array():
+    texts = np.array(["ab", "ac", "xyz"])
+    for rows, metric in ((texts, "levenshtein"), (texts[:, None], "hamming")):
+        found = nd.cdist(da.from_array(rows), None, metric).compute(scheduler="sync")
+        assert (found == nw.cdist(rows, None, metric)).all()

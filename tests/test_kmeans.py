@@ -244,3 +244,15 @@ def test_iterations_progress_and_pickling():
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         nw.kmeans(**{"X": np.eye(3), "k": 2} | options)
+
+
+def test_one_huge_row_leaves_the_rest_alone():
+    found = nw.kmeans([[0], [1], [10], [11], [1e200]], 3, restarts=5)
+    assert (sorted(found.centres.ravel()), found.distortion) == ([0.5, 10.5, 1e200], 1)
+
+
+def test_labels_go_by_narrowed_centres():
+    rows = np.array([[0], [1], [10], [11]]) + 1e9
+    with pytest.warns(UserWarning, match="distinct clusters"):
+        found = nw.kmeans(rows, 2, dtype=np.float32)
+    assert (found.labels == nw.knn(rows, found.centres, 1).indices.ravel()).all()

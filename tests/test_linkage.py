@@ -261,3 +261,20 @@ def test_bad_input(arguments, message):
 def test_a_matrix_too_large_is_refused_at_once():
     with pytest.raises(MemoryError, match="need no matrix"):
         nw.linkage(np.zeros((3_000_000, 1)), "average")
+
+
+@pytest.mark.parametrize("method", ["ward", "centroid", "median"])
+@pytest.mark.parametrize("rows", [3, 4100])
+def test_one_huge_row_leaves_the_rest_alone(method, rows):
+    rows = rows if method == "ward" else min(rows, 200)
+    points = np.random.default_rng(0).random((rows, 2))
+    expected = nw.linkage(points, method)[:, 2]
+    np.testing.assert_allclose(nw.linkage([*points, [1e200, 0]], method)[:-1, 2], expected, 1e-12)
+    with pytest.raises(ValueError, match="orders of magnitude"):
+        nw.linkage([*points * 1e-100, [1e200, 0]], method)
+
+
+def test_ward_far_from_the_origin_with_one_row_at_it():
+    points = np.random.default_rng(0).normal(size=(4100, 2)) + 1e9
+    expected = nw.linkage(points - 1e9, "ward")[:, 2]
+    np.testing.assert_allclose(nw.linkage([*points, [0, 0]], "ward")[:-1, 2], expected, 1e-11)

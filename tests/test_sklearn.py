@@ -274,3 +274,23 @@ def test_stored_estimators_still_open():
 
 def test_importing_nearwise_does_not_load_scikit_learn(run_python):
     assert run_python("import sys, nearwise; print('sklearn' in sys.modules)") == "False"
+
+
+def test_what_scikit_learn_also_takes():
+    rows = np.random.default_rng(0).random((30, 3))
+    fitted, expected = (
+        ours.NearestNeighbors().fit(rows),
+        neighbors.kneighbors_graph(rows, 3).toarray(),
+    )
+    assert (neighbors.kneighbors_graph(fitted, 3).toarray() == expected).all()
+    assert (
+        ours.NearestNeighbors().fit(fitted).kneighbors_graph(None, 3).toarray() == expected
+    ).all()
+    assert ours.NearestNeighbors().fit(sparse.dok_array(rows)).n_features_in_ == 3
+    by_covariance = ours.NearestNeighbors(metric="mahalanobis", metric_params={"V": np.cov(rows.T)})
+    assert (by_covariance.fit(rows).kneighbors()[1] == nw.knn(rows, None, 5, "mah").indices).all()
+    assert ours.KNeighborsRegressor().fit(rows, np.float32(rows[:, 0])).predict(rows).dtype == "f"
+    model = ours.KMeans(2, random_state=0).fit(rows, sample_weight=2.0)
+    assert model.inertia_ == pytest.approx(-2 * model.score(rows))
+    with pytest.raises(ValueError, match="float64 cannot hold"):
+        ours.KMeans(2).fit(pd.DataFrame({"t": 17 * 10**17 + np.array([0, 1, 100, 101]), "x": 0.0}))

@@ -1,5 +1,6 @@
 """Cuts an input into blocks of rows for Dask, reading none of them."""
 
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -74,6 +75,8 @@ def _unread(data: Data, name: str, kinds: Collection[str]) -> Data:
         raise ValueError(f"{name} must be 2-D with at least one column, but has shape {data.shape}")
     if is_sparse(data._meta):
         raise TypeError(f"{name} has sparse chunks; pass the SciPy array itself, with chunks=")
+    if "codes" in kinds and data.dtype.kind in "USTO":  # which are numbered in one place
+        return np.asarray(data)
     check_kind(data.dtype, name)
     return Lazy(data, data.dtype, name, kinds)
 
@@ -166,7 +169,12 @@ def _by_reference(rows: Data) -> Delayed:
     span = file_span(rows)
     if span is None or not (rows.flags.c_contiguous and rows.size):
         return constant(rows)
-    mapped: Delayed = delayed(np.memmap)(span.path, rows.dtype, "r", span.start, rows.shape)
+    place: tuple[Any, ...] = span.path, rows.dtype, "r", span.start, rows.shape
+    picks = slice(None, None, len(rows) // 8 + 1)
+    too_short = os.path.getsize(span.path) < span.stop
+    if too_short or np.memmap(*place)[picks].tobytes() != rows[picks].tobytes():
+        return constant(rows)  # another file has taken its name
+    mapped: Delayed = delayed(np.memmap)(*place)
     return mapped
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nearwise._index import Index
 from nearwise._inputs import read
 from nearwise._inputs.dense import kernel_ready
 from nearwise._inputs.sparse import Sparse
@@ -121,13 +122,23 @@ def _in_own_units(kind: Any, facts: dict[str, Any], number: float) -> Any:
 
 def read_vectors(data: Data, name: str) -> Any:
     """An array that kernels can read, which may still hold NaN, or a tidy CSR array of floats."""
-    rows = read(data, name, ("numbers",))
-    if isinstance(rows, Sparse):
-        from scipy.sparse import csr_array
+    rows: Any = read(data, name, ("numbers",))
+    return _as_csr(rows) if isinstance(rows, Sparse) else kernel_ready(rows)
 
-        return csr_array((rows.values, rows.columns, rows.indptr), rows.shape)
-    assert isinstance(rows, np.ndarray)
-    return kernel_ready(rows)
+
+def _as_csr(rows: Sparse) -> Any:
+    from scipy.sparse import csr_array
+
+    return csr_array((rows.values, rows.columns, rows.indptr), rows.shape)
+
+
+def fitted_rows(index: Index) -> Any:
+    """Rows that are at the same distances as those that the index was given."""
+    space, (rows, _), _, _ = index._contents
+    changed = space.recipe.once or (space.kind == "sparse" and space.recipe.sparse_transform)
+    if changed or space.vocabulary or space.kind in ("table", "letters"):
+        raise AttributeError(f"the index keeps its rows only in {space.metric.name}'s own form")
+    return _as_csr(rows) if isinstance(rows, Sparse) else space.as_source(rows)
 
 
 def dense_space(metric: str, columns: int, params: dict[str, Any] | None = None) -> Space:

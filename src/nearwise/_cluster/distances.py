@@ -13,6 +13,7 @@ from nearwise._machine import require_memory
 from nearwise._types import Array, Data
 
 _SLICE = 1 << 18  # values taken at a time: they stay in cache, and Ctrl-C is heard
+_LEAST_SQUARABLE = 2.0**-470
 _BAND = 64  # rows that are transposed together
 _ASYMMETRY = 1e-5  # of the largest distance nearby; other libraries' matrices are off by rounding
 
@@ -34,6 +35,15 @@ def unusable(value: float, i: Any, j: Any) -> ValueError:
     else:
         fault = "infinite; rescale the data, or use another metric"
     return ValueError(f"the distance between rows {min(i, j)} and {max(i, j)} is {fault}")
+
+
+def refuse_vanishing(scaled: Array, apart: Array, method: str) -> None:
+    """`apart` marks the distances that are not truly 0."""
+    if (apart & (scaled < _LEAST_SQUARABLE)).any():
+        raise ValueError(
+            f"the distances span over 250 orders of magnitude, and {method} linkage needs their "
+            "squares. Drop the outlying rows, or use average linkage."
+        )
 
 
 def check_condensed(matrix: Array, n: int) -> None:

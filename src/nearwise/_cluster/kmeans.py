@@ -133,11 +133,13 @@ def find_clusters(
     space = kind(rows, weights, working_type, on_sphere, threads)
     run = best_run(space, init, settings, tol and tol * space.variance())
     labels, distortion = run.labels, run.cost * space.unit * space.unit
-    if on_sphere:  # near ties are for the metric itself to decide
-        labels = knn(given, run.centres, 1, "cosine", **space.options).indices.ravel()
-        distortion = distortion / 2 + blank_weight
     with np.errstate(over="ignore"):
         centres = run.centres.astype(result_type, copy=False)
+    if on_sphere or result_type != working_type:  # near ties go by the metric and these centres
+        metric = "cosine" if on_sphere else "euclidean"
+        labels = knn(given, centres, 1, metric, **space.options).indices.ravel()
+    if on_sphere:
+        distortion = distortion / 2 + blank_weight
     return Clusters(centres, labels, distortion, run.iterations, run.converged)
 
 

@@ -23,6 +23,7 @@ _MATRIX_ROWS = {"single": 1500, "ward": 4000}
 # Doing without measures some pairs again, which matters for a function or for ward on wide rows.
 _WIDE_COLUMNS = 200
 _COSTLY_MATRIX_ROWS = 8000
+_TOP_EXPONENTS = {4: 100, 8: 470}  # by bytes; merges are computed in float64
 
 
 def linkage(
@@ -163,10 +164,13 @@ def _merge_matrix(matrix: Array, method: str, merges: Array, report: Progress) -
         distances.check_condensed(matrix, n)
     else:
         np.fill_diagonal(matrix, 0)
-        exponent = math.frexp(distances.check_square(matrix))[1]
-        exponent *= abs(exponent) > np.finfo(matrix.dtype).maxexp // 4
-    for start, stop in distances.bands(n) if exponent else ():  # squares would overflow or vanish
+        # The largest distance goes where sums of its square just fit, leaving most room below.
+        exponent = math.frexp(distances.check_square(matrix))[1] - _TOP_EXPONENTS[matrix.itemsize]
+        exponent *= exponent > 0 or (method in _EUCLIDEAN_METHODS and matrix.itemsize == 8)
+    for start, stop in distances.bands(n) if exponent else ():
         np.ldexp(band := matrix[start:stop, :n], -exponent, out=band)
     engine.agglomerate(matrix, method, merges, report)
+    if method in _EUCLIDEAN_METHODS:
+        distances.refuse_vanishing(merges[:, 2], merges[:, 2] > 0, method)
     with np.errstate(over="ignore"):
         merges[:, 2] = np.ldexp(merges[:, 2], exponent)

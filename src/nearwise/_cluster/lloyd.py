@@ -90,6 +90,7 @@ def read_weights(sample_weight: Any, n: int) -> Array:
     if sample_weight is None:
         return np.ones(n)
     weights = np.array(sample_weight, np.float64)
+    weights = np.full(n, weights) if weights.ndim == 0 else weights
     if weights.shape != (n,):
         raise ValueError(
             f"sample_weight must have one number for each of {n} rows: {weights.shape}"

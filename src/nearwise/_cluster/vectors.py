@@ -18,7 +18,8 @@ from nearwise._pairwise import cdist, paired, pdist
 from nearwise._search import knn
 from nearwise._types import Array
 
-_HEADROOM = 32  # bits from the unit up to the largest value: float32 can still add their squares
+# Bits from the unit up to the largest value, by bytes: weighted sums of their squares still fit.
+_HEADROOM = {4: 32, 8: 380}
 _CACHED_VALUES = 1 << 16
 _SORTED_ROWS = 1 << 20  # more would take too long between looks for Ctrl-C
 _MOST_SCREEN_COLUMNS = 32_768  # beyond, its rounding bound does not hold
@@ -41,7 +42,8 @@ class Vectors(Space[Array]):
         peak = _peak(rows)
         if peak > (1e37 if self.single else 1e290):
             raise ValueError(f"X has values too near the limit of {dtype} to average; rescale it")
-        self.unit = max(math.ldexp(1, math.frexp(peak)[1] - _HEADROOM), float(np.finfo(dtype).tiny))
+        unit = math.ldexp(1, math.frexp(peak)[1] - _HEADROOM[dtype.itemsize])
+        self.unit = max(unit, float(np.finfo(dtype).tiny))
 
     @np.errstate(over="ignore")  # given centres can be anywhere
     def as_costs(self, distances: Array) -> Array:

@@ -7,6 +7,7 @@ cheapest merge stays so until its partner is taken, and after that its cost is s
 import numpy as np
 
 from nearwise._cluster.bridge import Items, dense_space
+from nearwise._cluster.distances import refuse_vanishing
 from nearwise._kernels import engine
 from nearwise._options import Progress, choose_threads
 from nearwise._search import knn
@@ -14,6 +15,7 @@ from nearwise._types import Array, ProgressOption
 
 _FEWEST_SEARCHES = 96  # in a round; packing the centroids costs about as much as 24
 _SEARCHES_PER_MERGE = 3  # of the round before, so that searches in vain cannot pile up
+_TOP_EXPONENT = 380  # of the largest value, which leaves small differences most room to square
 
 
 def ward_merges(items: Items, merges: Array, measuring: ProgressOption, report: Progress) -> None:
@@ -24,6 +26,9 @@ def ward_merges(items: Items, merges: Array, measuring: ProgressOption, report: 
     space = dense_space("sqeuclidean", columns, params)
     nearest = knn(centroids, None, 1, "sqeuclidean", threads=threads, progress=measuring, **params)
     costs, partners = nearest.distances.ravel() / 2, nearest.indices.ravel()
+    if not params and (close := np.flatnonzero(costs < 1)).size:
+        apart = (items.rows[close] != items.rows[partners[close]]).any(axis=1)
+        refuse_vanishing(np.sqrt(costs[close]), apart, "ward")
     sizes, stale, live, done = np.ones(n), np.zeros(n, bool), np.arange(n), 0
     while True:
         a = live[~stale[live] & (costs[live] <= costs[partners[live]])]
@@ -63,12 +68,15 @@ def _cheapest(clusters: Array, costs: Array, count: int) -> Array:
 def _near_origin(rows: Array, rescale: bool) -> tuple[Array, int]:
     """A copy in which centroids keep their digits and squares fit, and the power of 2 taken out.
 
-    Both steps are exact: a column is shifted only if its values are within a factor of two.
+    Both steps are exact: a column is shifted to its median only if no value is rounded by that.
     """
     copy = rows.astype(np.float64, "C")
-    low, high = copy.min(axis=0), copy.max(axis=0)
-    offsets = np.where(high / 2 <= low, low, np.where(low / 2 >= high, high, 0))
-    copy -= offsets
-    peak = max((high - offsets).max(), (offsets - low).max())
-    exponent = int(np.frexp(peak)[1]) if rescale else 0
+    sample = np.sort(copy[:: len(copy) // 1000 + 1], axis=0)
+    for column, median in zip(copy.T, sample[len(sample) // 2], strict=True):
+        with np.errstate(over="ignore", invalid="ignore"):
+            shifted = column - median
+            if (shifted + median == column).all() and (column - shifted == median).all():
+                column[:] = shifted
+    peak = max(copy.max(), -copy.min())
+    exponent = int(np.frexp(peak)[1]) - _TOP_EXPONENT if rescale else 0
     return np.ldexp(copy, -exponent, out=copy), exponent

@@ -74,6 +74,8 @@ def read_strings(data: Data, name: str, *, one_row: bool = False) -> Strings:
             f"{name} must be a list, 1-D array or series of strings, not "
             + (f"of shape {shape}" if len(shape) != 1 else type(data).__name__)
         )
+    if hasattr(data, "chunks") and not hasattr(data, "to_pylist"):  # Zarr's, HDF5's or Dask's
+        data = np.asarray(data)
     lister = next((way for way in ("to_pylist", "to_list", "tolist") if hasattr(data, way)), None)
     texts = getattr(data, lister)() if lister else data if type(data) is list else list(data)
     return Strings.of(texts, name)

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nearwise._cluster.kmeans import find_clusters
 from nearwise._cluster.lloyd import Settings, read_weights, warn_if_unused
+from nearwise._inputs.dense import read_dense
 from nearwise._options import positive_integer
 from nearwise._pairwise import cdist
 from nearwise._search import knn
@@ -72,7 +73,10 @@ class KMeans(cluster.KMeans):
     def _validated(self, X: Data, *, reset: bool = False) -> Data:
         if not reset:
             check_is_fitted(self)
-        return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+        rows = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+        if rows is not X and isinstance(rows, np.ndarray) and (abs(rows) >= 2**53).any():
+            read_dense(X, "X")  # which refuses integers that the conversion has rounded
+        return rows
 
     def _restarts(self) -> int:
         drawn = isinstance(self.init, str) or callable(self.init)

@@ -12,9 +12,11 @@ import numpy as np
 from sklearn import neighbors
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from nearwise._cluster.bridge import fitted_rows
 from nearwise._index import Index
 from nearwise._inputs.bits import Bits
-from nearwise._inputs.items import first_item
+from nearwise._inputs.items import first_item, is_empty_list
+from nearwise._inputs.sparse import is_sparse
 from nearwise._metrics import BY_NAME
 from nearwise._options import positive_integer
 from nearwise._types import Array, Data
@@ -44,7 +46,7 @@ class Searching:
         metric, params = self._effective_metric()
         for stale in ("n_features_in_", "feature_names_in_"):
             vars(self).pop(stale, None)
-        X = self._validated(X, reset=True)
+        X = self._validated(X._fit_X if hasattr(X, "n_samples_fit_") else X, reset=True)
         if metric == "precomputed":
             self._index = neighbors.NearestNeighbors(metric=metric, n_jobs=self.n_jobs).fit(X)
             self.n_samples_fit_ = self._index.n_samples_fit_
@@ -53,9 +55,15 @@ class Searching:
             self.n_samples_fit_ = len(self._index)
         if self.n_samples_fit_ == 0:
             raise ValueError("X has no rows; fitting needs at least one")
-        self.effective_metric_, self.effective_metric_params_ = metric, params
+        self.effective_metric_ = metric
+        self.effective_metric_params_ = {"w": None} | params if metric == "minkowski" else params
         self._n_features_out = self.n_samples_fit_
         return self
+
+    @property
+    def _fit_X(self) -> Data:
+        """scikit-learn's graph functions read the rows of a fitted estimator from here."""
+        return fitted_rows(self._index) if isinstance(self._index, Index) else self._index._fit_X
 
     def _check_settings(self) -> None:
         for name, choices in _CHOICES.items():
@@ -71,6 +79,8 @@ class Searching:
             metric = _RENAMED.get(metric.lower(), metric.lower())
         if metric == "pyfunc":
             metric = params.pop("func", None)
+        if metric == "mahalanobis" and "V" in params:  # scikit-learn also takes the covariance
+            params["VI"] = np.linalg.inv(params.pop("V"))
         if BY_NAME.get(metric) is BY_NAME["minkowski"]:
             p = params.pop("p", self.p)
             if p in _MINKOWSKI and params.get("w") is None:
@@ -88,11 +98,16 @@ class Searching:
 
     def _validated(self, X: Data, *, reset: bool) -> Data:
         """scikit-learn checks arrays of numbers. Other kinds are left whole for the index."""
-        if isinstance(X, Set | Mapping) or isinstance(first_item(X), str | bytes | Set | Mapping):
+        loose = isinstance(X, Set | Mapping) or isinstance(
+            first_item(X), str | bytes | Set | Mapping
+        )
+        if loose and not is_sparse(X):
             return X
         # The index names a bad value's row, but a precomputed matrix never reaches one.
         entry = BY_NAME.get(self.metric.lower()) if isinstance(self.metric, str) else None
         kinds = entry.data if entry else ()
+        if is_empty_list(X) and "numbers" not in kinds and kinds:
+            return X
         whole = callable(self.metric) or "codes" in kinds or "tables" in kinds
         whole |= isinstance(X, Bits) or hasattr(X, "columns")
         checks = {} if whole else {"accept_sparse": "csr", "ensure_all_finite": entry is None}

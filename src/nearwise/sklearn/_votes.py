@@ -160,4 +160,5 @@ class KNeighborsRegressor(Voting, neighbors.KNeighborsRegressor):
         """The weighted mean of each row's neighbours. With None, of each fitted row's others."""
         indices, weights = self._votes(X)
         totals = np.einsum("qk,qk...->...q", weights, self._targets[indices])
-        return np.asarray((totals / weights.sum(axis=1)).T, order="C")
+        dtype = self._targets.dtype if self.weights in (None, "uniform") else None
+        return np.asarray((totals / weights.sum(axis=1)).T, dtype, "C")
