@@ -1,17 +1,25 @@
 """The compiled engine, for the best instruction set that this CPU runs."""
 
 import os
+import sys
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from nearwise._kernels import _baseline
+from nearwise._kernels import _cpu
 
-AVAILABLE = ("baseline", "avx2") if _baseline.cpu_has_avx2() else ("baseline",)
+AVAILABLE = tuple(name for name in _cpu.instruction_sets() if find_spec(f"{__name__}._{name}"))
+if not AVAILABLE:
+    raise ImportError("nearwise was built with a NEARWISE_BUILD that leaves out this CPU")
 INSTRUCTION_SET = os.environ.get("NEARWISE_ISA", "").lower() or AVAILABLE[-1]
 if INSTRUCTION_SET not in AVAILABLE:
     raise ImportError(
-        f"NEARWISE_ISA is {INSTRUCTION_SET!r}, but this CPU runs only {', '.join(AVAILABLE)}"
+        f"NEARWISE_ISA is {INSTRUCTION_SET!r}, but this CPU and build have only "
+        + ", ".join(AVAILABLE)
     )
+
+if sys.platform == "darwin":  # or LLVM's OpenMP aborts beside another wheel's copy of itself
+    os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "True")
 
 if TYPE_CHECKING:
     from nearwise._kernels import _baseline as engine

@@ -219,7 +219,7 @@ cdef inline void visit_leaf(
         for v in range(4):
             hits |= (totals[v] <= splat(<real>searcher.bound)).mask() << v * lanes
             totals[v].store(&values[v * lanes])
-        hits &= (<uint64_t>1 << min(stop - start, 4 * lanes)) - 1
+        hits &= <uint64_t>-1 >> (64 - min(stop - start, 4 * lanes))
         while hits:
             lane = lowest_bit(hits)
             hits &= hits - 1

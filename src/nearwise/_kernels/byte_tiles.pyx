@@ -6,8 +6,8 @@
 from libc.stdint cimport int32_t, int64_t
 
 from nearwise._kernels.simd cimport (
-    LANES32, add_halves, broadcast_long, byte_distances, byte_products, interleave, load_words,
-    pinned, sum_halves, words
+    LANES32, add_distances, add_products, broadcast_long, distance_sums, load_words, product_sums,
+    words
 )
 
 ctypedef struct One:
@@ -36,12 +36,12 @@ cdef inline void add_query(
     cdef words x
     if Coding is Product:
         x = words(code[0])
-        totals[0] = add_halves(totals[0], byte_products(x, y0))
-        totals[1] = add_halves(totals[1], byte_products(x, y1))
+        totals[0] = add_products(totals[0], x, y0)
+        totals[1] = add_products(totals[1], x, y1)
     else:
         x = broadcast_long((<const int64_t*>code)[0])
-        totals[0] = pinned(totals[0] + byte_distances(x, y0))
-        totals[1] = pinned(totals[1] + byte_distances(x, y1))
+        totals[0] = add_distances(totals[0], x, y0)
+        totals[1] = add_distances(totals[1], x, y1)
 
 
 cdef inline void add_vectors(
@@ -78,10 +78,10 @@ cdef inline void sum_products(
                 break
         if g <= CHUNK_WORDS:
             for v in range(2 * queries):
-                sums[v] = sum_halves(totals[v])
+                sums[v] = product_sums(totals[v])
         else:
             for v in range(2 * queries):
-                sums[v] = sums[v] + sum_halves(totals[v])
+                sums[v] = sums[v] + product_sums(totals[v])
         if g == width:
             return
 
@@ -101,4 +101,4 @@ cdef inline void sum_differences(
             add_vectors(<Absolute*>NULL, height, totals, codes, 2 * g, panel)
             panel += SCREEN_ROWS
         for q in range(queries):
-            sums[2 * q + v] = interleave(totals[2 * q], totals[2 * q + 1])
+            sums[2 * q + v] = distance_sums(totals[2 * q], totals[2 * q + 1])

@@ -5,10 +5,9 @@ from cython.parallel cimport prange
 from libc.stdint cimport int64_t
 from libcpp.atomic cimport atomic
 from libcpp.vector cimport vector
-from openmp cimport omp_get_max_threads, omp_get_wtime
 
 from nearwise._kernels.simd cimport (
-    CPU_HAS_AVX2, keep_subnormals, restore_subnormals, stop_thread_pool
+    WITH_OPENMP, keep_subnormals, most_threads, restore_subnormals, seconds, stop_thread_pool
 )
 
 cdef double WAVE_SECONDS = 0.05  # signals and progress are handled between waves
@@ -40,7 +39,7 @@ cdef class Worker(Owner):
     @cython.final
     cdef inline bint is_late(self) noexcept nogil:
         """Whether the wave is over. A step whose cost is hard to foresee should then end."""
-        return omp_get_wtime() > self.deadline
+        return seconds() > self.deadline
 
 
 @cython.final
@@ -94,7 +93,7 @@ cdef class Schedule:
         for worker in workers:
             crew.push_back(<void*>worker)
         while busy:
-            deadline = omp_get_wtime() + WAVE_SECONDS
+            deadline = seconds() + WAVE_SECONDS
             with nogil:
                 if count == 1:
                     self.work(<Worker>crew[0], deadline)
@@ -123,12 +122,12 @@ cdef inline Py_ssize_t even_share(Py_ssize_t total, Py_ssize_t most, Py_ssize_t 
 
 
 def openmp_threads():
-    return omp_get_max_threads()
+    return most_threads()
 
 
 def before_fork():
     stop_thread_pool()
 
 
-def cpu_has_avx2():
-    return CPU_HAS_AVX2
+def has_openmp():
+    return WITH_OPENMP

@@ -59,7 +59,7 @@ cdef class Rows:
         self.row_entries = row_entries
         if order is not None:
             rows = self.row_numbers = order
-            self.order = &rows[0]
+            self.order = &rows[0] if rows.shape[0] else NULL
             self.count = rows.shape[0]
 
     def __dealloc__(self):

@@ -5,7 +5,7 @@ from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memcpy
 
-from nearwise._kernels.simd cimport LANES32, add_halves, byte_products, load_words, words
+from nearwise._kernels.simd cimport LANES32, add_products, load_words, words
 
 import math
 
@@ -176,11 +176,9 @@ cdef class Packer(Worker):
         while left > 0:
             count = min(left, <Py_ssize_t>CHUNK_WORDS)
             for v in range(2):
-                total = words(-1)  # in 16 bits, ~(sum - 1) = -sum
+                total = words(-1)  # in lanes of any width, ~(sum - 1) = -sum
                 for g in range(1, count + 1):
-                    total = add_halves(
-                        total, byte_products(offsets, load_words(panel + (2 * g + v) * LANES32))
-                    )
+                    total = add_products(total, offsets, load_words(panel + (2 * g + v) * LANES32))
                 (total ^ words(-1)).store(panel + v * LANES32)
             panel += (count + 1) * SCREEN_ROWS
             left -= count

@@ -10,13 +10,13 @@ from libcpp.algorithm cimport sort
 from libcpp.vector cimport vector
 
 from nearwise._kernels.simd cimport (
-    VECTOR_BYTES, batch, load, real, reduce_max, reduce_min, splat, vmax, vmin
+    LANES32, VECTOR_BYTES, batch, load, real, reduce_max, reduce_min, splat, vmax, vmin
 )
 
 import numpy as np
 
 cdef enum:
-    FANOUT = 8
+    FANOUT = 8 + (LANES32 >> 4) * 8  # 8, or a whole vector where that is more
     SUBTREE_ROWS = 1 << 15  # a task builds all of a subtree this small
     COPY_ROWS = 1 << 13
     SWAP_BATCH = 128

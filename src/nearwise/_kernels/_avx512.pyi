@@ -1,0 +1,1 @@
+from nearwise._kernels._baseline import *  # noqa: F403
