@@ -13,6 +13,7 @@ from nearwise._inputs.dense import (
     kernel_type,
     not_finite,
 )
+from nearwise._inputs.sparse_structure import as_csr_or_coo
 from nearwise._kernels import engine
 from nearwise._types import Array, Data
 
@@ -76,14 +77,13 @@ def is_sparse(data: Data) -> bool:
 
 def read_sparse(data: Data, name: str, *, one_row: bool = False, missing: bool = False) -> Sparse:
     """Shares the entries of tidy CSR input, and never changes them."""
+    data = as_csr_or_coo(data, name)
     if data.ndim == 1 and one_row:
         data = data.reshape((1, -1))
     if data.ndim != 2 or data.shape[1] == 0:
         raise ValueError(f"{name} must be 2-D with at least one column, but has shape {data.shape}")
     check_kind(data.dtype, name)
-    if data.format in ("csr", "csc"):
-        _check_structure(data, name)
-    rows = _tidy_csr(data if data.format in ("csr", "coo") else data.tocoo(), name)
+    rows = _tidy_csr(data, name)
     values = rows.data
     if len(values) and not np.isfinite([values.min(), values.max()]).all():
         for at in np.flatnonzero(np.isinf(values) if missing else ~np.isfinite(values))[:1]:
@@ -112,22 +112,6 @@ def to_dense(rows: Sparse | Array) -> Array:
     return dense
 
 
-def _check_structure(data: Data, name: str) -> None:
-    """SciPy and the kernels both trust these."""
-    lines, width = data.shape if data.format == "csr" else data.shape[::-1]
-    indptr = data.indptr
-    if (
-        len(indptr) != lines + 1
-        or indptr[0] != 0
-        or (indptr[1:] < indptr[:-1]).any()
-        or indptr[-1] > min(len(data.indices), len(data.data))
-    ):
-        raise ValueError(f"{name} has a broken indptr; build the matrix again")
-    indices = data.indices[: indptr[-1]]
-    if len(indices) and not 0 <= indices.min() <= indices.max() < width:
-        raise ValueError(f"{name} has indices outside its shape {data.shape}; build it again")
-
-
 def _row_of(data: Data, at: int) -> int:
     if data.format == "coo":
         return int(data.row[at])
@@ -151,16 +135,14 @@ def _tidy_csr(data: Data, name: str) -> Any:
     if data.format == "coo":
         rows = csr_array((values, (data.row, data.col)), data.shape)
     else:
-        rows = csr_array(
-            (values, np.require(data.indices, None, ["C", "A"]), data.indptr), data.shape
-        )
+        columns = np.require(data.indices[: len(values)], None, ["C", "A"])
+        rows = csr_array((values, columns, data.indptr), data.shape)
         starts = rows.indptr.astype(np.int64)
         if _entries(rows).are_tidy(starts):
             return rows
         given, rows = rows, rows.copy()
-        if (
-            rows.indices.itemsize == 4
-        ):  # TfidfVectorizer leaves rows unsorted, and SciPy sorts slowly
+        # TfidfVectorizer leaves rows unsorted, and SciPy sorts slowly.
+        if rows.indices.itemsize == 4:
             engine.sort_entries(_entries(given), starts, _entries(rows))
             if _entries(rows).are_tidy(starts):
                 return rows
