@@ -6,6 +6,8 @@ ROOT=$PWD
 PYTHON=${PYTHON:-python3}
 WORK=$ROOT/build/$(basename "$0")
 mkdir -p "$WORK"
+unset PYTHONDONTWRITEBYTECODE  # emulated imports are slow enough
+export PYTHONPATH=$ROOT/tools
 export NEARWISE_EXAMPLES=${NEARWISE_EXAMPLES:-10}
 
 # Prints, one a line, the list in pyproject.toml under these keys.
@@ -19,11 +21,11 @@ END
 # Builds the package into $WORK/lib. The environment says how; unchanged kernels are kept.
 build() {
     "$PYTHON" setup.py --quiet build --build-lib "$WORK/lib" --build-temp "$WORK/objects"
-    export PYTHONPATH=$WORK/lib
+    PYTHONPATH=$WORK/lib:$PYTHONPATH
 }
 
-# For pytest's -k: every kernel family and filter, at a cost that an emulator can bear.
-export KERNEL_TESTS="(test_filters or test_metrics or test_pairwise or test_sparse or thread_count)
-    and not test_process and not segments_of_any_size and not test_any_width and not agrees_with_scipy
-    and (not hostile or gaussian or huge_rows or subnormal or aligned_rounding)"
-KERNEL_TESTS=${KERNEL_TESTS//$'\n'/}
+# Tests run on every value of their parameters; EVERY_CASE=1 runs every combination.
+[ -n "${EVERY_CASE:-}" ] || export PYTEST_ADDOPTS="-p fewer_cases ${PYTEST_ADDOPTS:-}"
+
+# For pytest's -k: leaves out the tests that are about the process, and not about kernels.
+export KERNEL_TESTS="not (test_docs or test_process or test_beside_other or leak_nothing)"
