@@ -219,7 +219,8 @@ cdef inline void visit_leaf(
         for v in range(4):
             hits |= (totals[v] <= splat(<real>searcher.bound)).mask() << v * lanes
             totals[v].store(&values[v * lanes])
-        hits &= <uint64_t>-1 >> (64 - min(stop - start, 4 * lanes))
+        if 4 * lanes < 64 or stop - start < 64:  # a shift by all 64 bits is undefined
+            hits &= (<uint64_t>1 << min(stop - start, 4 * lanes)) - 1
         while hits:
             lane = lowest_bit(hits)
             hits &= hits - 1
