@@ -44,6 +44,15 @@ else:
     AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mpopcnt"]
 AVX512 = AVX2 + [f"-mavx512{part}" for part in ("f", "cd", "dq", "bw", "vl", "vnni", "vpopcntdq")]
 
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": BOUNDS_CHECKS,
+    "wraparound": False,
+    "initializedcheck": BOUNDS_CHECKS,
+    "cdivision": True,
+    "auto_pickle": False,
+}
+
 USES_OPENMP = """
 #include <omp.h>
 #ifndef _OPENMP
@@ -67,7 +76,7 @@ def instruction_sets() -> dict[str, list[str]]:
 
 
 class BuildKernels(build_ext):
-    """Adds the flags that only some compilers take."""
+    """Runs Cython, which an sdist does not need, and adds flags that only some compilers take."""
 
     def accepts(self, program: str, compile_flags: list[str], link_flags: list[str]) -> bool:
         with TemporaryDirectory() as folder:
@@ -96,7 +105,10 @@ class BuildKernels(build_ext):
         compile_flags, link_flags = self.openmp_flags()
         tuning = [flag for flag in IF_ACCEPTED if self.accepts("", [flag, "-Werror"], [])]
         last_word = os.environ.get("NEARWISE_FLAGS", "").split()
+        folder = "build/checked" if BOUNDS_CHECKS else "build"
         for extension in self.extensions:
+            (translated,) = cythonize(extension, build_dir=folder, compiler_directives=DIRECTIVES)
+            extension.sources = translated.sources
             extension.extra_compile_args += compile_flags + tuning + last_word
             extension.extra_link_args += link_flags + last_word
         super().build_extensions()
@@ -117,18 +129,7 @@ extensions = [
 ]
 
 setup(
-    ext_modules=cythonize(
-        extensions,
-        build_dir="build/checked" if BOUNDS_CHECKS else "build",
-        compiler_directives={
-            "language_level": 3,
-            "boundscheck": BOUNDS_CHECKS,
-            "wraparound": False,
-            "initializedcheck": BOUNDS_CHECKS,
-            "cdivision": True,
-            "auto_pickle": False,
-        },
-    ),
+    ext_modules=extensions,
     cmdclass={"build_ext": BuildKernels},
     options={"bdist_wheel": {"py_limited_api": "cp311"}, "build_ext": {"parallel": True}},
 )
