@@ -1,4 +1,4 @@
-// Compares an instruction set's byte primitives with the portable ones and with plain sums.
+// Compares an instruction set's primitives with the portable ones and with scalar arithmetic.
 #include <cstdio>
 #include <cstdlib>
 #include <random>
@@ -55,7 +55,28 @@ void check_distances() {
            portable::distance_sums(plain[0], plain[1]), sums);
 }
 
+template <class T> void check_floats() {
+    using limits = std::numeric_limits<T>;
+    const T values[] = {
+        0, limits::denorm_min(), T(0.1), 3, limits::max(), limits::infinity(), limits::quiet_NaN()
+    };
+    for (T a : values) {
+        for (T b : values) {
+            xsimd::batch<T> x(a), y(b), results[] = {x / y, sqrt(x), min(x, y), max(x, y)};
+            T expected[] = {a / b, std::sqrt(a), a < b ? a : b, a > b ? a : b};
+            for (int i = 0; i < 4; ++i) {
+                T result = results[i].get(0);
+                if (std::isnan(result) ? std::isnan(expected[i]) : result == expected[i]) continue;
+                std::printf("float operation %d differs at %g and %g\n", i, a, b);
+                std::exit(1);
+            }
+        }
+    }
+}
+
 int main() {
+    check_floats<float>();
+    check_floats<double>();
     for (int round = 0; round < 5000; ++round) check_products();
     for (int round = 0; round < 200; ++round) check_distances();
     std::printf("the primitives agree on %s\n", xsimd::default_arch::name());

@@ -8,13 +8,31 @@
 #endif
 
 #if XSIMD_WITH_NEON64
+namespace xsimd {
+// xsimd estimates these two from reciprocals, which is inexact and fails at the ends of the range.
+template <> inline batch<float>& batch<float>::operator/=(const batch<float>& by) noexcept {
+    return *this = vdivq_f32(*this, by);
+}
+template <> inline batch<float> sqrt(const batch<float>& v) noexcept { return vsqrtq_f32(v); }
+
+// Kernels count on x86's rule, that with a NaN on either side the result is the second.
+#define NEARWISE_CHOOSE(name, T, test) \
+    template <> inline batch<T> name(const batch<T>& a, const batch<T>& b) noexcept { \
+        return select(test, a, b); \
+    }
+NEARWISE_CHOOSE(min, float, a < b)
+NEARWISE_CHOOSE(min, double, a < b)
+NEARWISE_CHOOSE(max, float, a > b)
+NEARWISE_CHOOSE(max, double, a > b)
+
 // xsimd gathers these bits lane by lane, through memory.
-template <> inline uint64_t xsimd::batch_bool<float>::mask() const noexcept {
+template <> inline uint64_t batch_bool<float>::mask() const noexcept {
     return vaddvq_u32(vandq_u32(data, uint32x4_t{1, 2, 4, 8}));
 }
-template <> inline uint64_t xsimd::batch_bool<double>::mask() const noexcept {
+template <> inline uint64_t batch_bool<double>::mask() const noexcept {
     return vaddvq_u64(vandq_u64(data, uint64x2_t{1, 2}));
 }
+}  // namespace xsimd
 #endif
 
 namespace nearwise {
