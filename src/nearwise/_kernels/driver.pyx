@@ -14,7 +14,7 @@ cdef double WAVE_SECONDS = 0.05  # signals and progress are handled between wave
 
 
 class BadValue(ValueError):
-    """A kernel met a value that its metric refuses. The caller finds the row and words the error."""
+    """A kernel met a value that its metric refuses. The caller finds the row, for the message."""
 
 
 cdef struct Task:
