@@ -93,7 +93,8 @@ def require_memory(size: float, what: str, remedy: str) -> None:
 
 
 def show_config() -> None:
-    """Print the version, the instruction set in use and the default number of threads."""
+    """Print the version, the instruction set, OpenMP support and the default number of threads."""
     print(f"nearwise {__version__}")
     print(f"instruction set: {INSTRUCTION_SET} (available: {', '.join(AVAILABLE)})")
+    print(f"OpenMP: {'yes' if engine.has_openmp() else 'no, so every call runs on one thread'}")
     print(f"threads: {default_threads()}")

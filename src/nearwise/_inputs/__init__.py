@@ -18,7 +18,7 @@ def read(data: Data, name: str, kinds: Collection[str], *, one_row: bool = False
     """`kinds` are the metric's. `one_row` lets a single row stand for a list of it."""
     if isinstance(data, Bits):
         _require("bits", kinds, name, "np.unpackbits(packed, axis=1)")
-        return data
+        return data[:]  # checked again, since it shares its array with the caller
     if is_sparse(data):
         return read_sparse(data, name, one_row=one_row, missing="missing" in kinds)
     if is_sets(data):

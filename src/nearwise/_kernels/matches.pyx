@@ -185,7 +185,7 @@ def sort_rows(const int64_t[::1] starts, int64_t[::1] ids, distances, Py_ssize_t
     for _ in range(schedule.crew(threads)):
         worker = RowSorter.__new__(RowSorter)
         worker.starts = &starts[0]
-        worker.ids = &ids[0]
+        worker.ids = &ids[0] if ids.shape[0] else NULL
         worker.distances = Output.wrap(distances)
         worker.row = <Neighbor*>worker.allocate(longest * sizeof(Neighbor))
         worker.ranker = Ranker.create(longest)

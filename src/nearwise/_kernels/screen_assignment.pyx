@@ -13,8 +13,8 @@ from libc.stdint cimport int8_t, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
 from nearwise._kernels.simd cimport (
-    LANES32, byte_products, floats, fma, fnma, load, load_words, lowest_bit, prefetch, reduce_add,
-    select, splat, sum_halves, to_float, vmax, vmin, vsqrt, words, zip_hi, zip_lo
+    LANES32, add_products, floats, fma, fnma, load, load_words, lowest_bit, prefetch, product_sums,
+    reduce_add, select, splat, to_float, vmax, vmin, vsqrt, words, zip_hi, zip_lo
 )
 
 import numpy as np
@@ -262,9 +262,9 @@ cdef class ScreenAssigner(Worker):
         cdef CodedRow* coded = doubt.coded
         cdef words products = words(0)
         for v in range(width // LANES32):
-            products = products + sum_halves(
-                byte_products(load_words(doubt.code + v * LANES32), load_words(code + v * LANES32))
-            )
+            products = products + product_sums(add_products(
+                words(0), load_words(doubt.code + v * LANES32), load_words(code + v * LANES32)
+            ))
         cdef float product = reduce_add(products) - code[width]
         cdef float norm = self.assignment.norms[centre], high = coded.squares + norm * norm
         cdef float error = 2 * (min(coded.norm, coded.upper) + coded.error) * self.assignment.error

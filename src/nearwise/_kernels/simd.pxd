@@ -58,7 +58,6 @@ cdef extern from "primitives.h" namespace "xsimd" nogil:
         VECTOR_BYTES "((int)sizeof(xsimd::batch<float>))"
         LANES32 "((int)xsimd::batch<float>::size)"
         LANES64 "((int)xsimd::batch<double>::size)"
-    const bint CPU_HAS_AVX2 "xsimd::available_architectures().fma3_avx2"
 
     batch[int32_t] as_words "xsimd::bitwise_cast"(batch_bool[int32_t])  # -1 where true
     batch[float] as_floats "xsimd::bitwise_cast<float>"(batch[int32_t])
@@ -73,12 +72,11 @@ ctypedef batch[int32_t] words
 
 
 cdef extern from "primitives.h" namespace "nearwise" nogil:
-    words byte_products(words, words)
-    words byte_distances(words, words)
     words pinned(words)
-    words add_halves(words, words)
-    words sum_halves(words)
-    words interleave(words, words)
+    words add_products(words, words, words)
+    words product_sums(words)
+    words add_distances(words, words, words)
+    words distance_sums(words, words)
     words broadcast_long(int64_t)
     batch[T] where[T](batch_bool[T], batch[T])  # the value, or else 0
     int lowest_bit(uint64_t)
@@ -86,6 +84,11 @@ cdef extern from "primitives.h" namespace "nearwise" nogil:
     void prefetch(const void*)
     unsigned keep_subnormals()
     void restore_subnormals(unsigned)
+    bint cpu_has_avx2()
+    bint cpu_has_avx512()
+    double seconds()
+    const bint WITH_OPENMP
+    int most_threads()
     void stop_thread_pool()
 
 
