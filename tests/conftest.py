@@ -19,6 +19,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, so that under pytest-xdist the rest run beside it."""
+    items.sort(key=lambda item: "other_instruction_sets" not in item.name)
+
+
 @pytest.fixture
 def force(monkeypatch):
     """force(name) makes searches use that filter wherever it applies, and float tiles elsewhere."""

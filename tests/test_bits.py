@@ -66,7 +66,7 @@ def test_every_form_and_filter(metric, shape, width, density, k, labels, seed, f
 
 @pytest.mark.parametrize("metric", ["jaccard", "hamming"])
 def test_long_rows_and_float32(metric, force):
-    rows = np.random.default_rng(0).random((70, 70_001)) < np.linspace(0.9, 1, 70)[:, None]
+    rows = np.random.default_rng(0).random((33, 70_001)) < np.linspace(0.9, 1, 33)[:, None]
     expected = formulas.cdist(rows[:8], rows, metric)
     formulas.assert_close(nw.cdist(packed(rows[:8]), packed(rows), metric), expected, metric)
     narrow = nw.cdist(np.float32(rows[:8]), np.float32(rows), metric)

@@ -18,7 +18,9 @@ from nearwise._kernels import engine
 def every_pair(x, y, metric):
     if issparse(x):  # whose matrices have the bits of `paired`
         return nw.cdist(x, y, metric)
-    return np.array([nw.paired(np.broadcast_to(row, y.shape), y, metric) for row in x])
+    parts = np.array_split(x, len(x) * y.size // 200_000 + 1)
+    pairs = ((part.repeat(len(y), axis=0), np.tile(y, (len(part), 1))) for part in parts)
+    return np.concatenate([nw.paired(*pair, metric) for pair in pairs]).reshape(len(x), len(y))
 
 
 def assert_same(results, expected):

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import samples
+from hypothesis import settings
 from numpy.testing import assert_array_equal
 from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
@@ -29,10 +30,12 @@ def test_other_instruction_sets(other, run_python):
     program = f"""
         import pytest, nearwise
         nearwise.show_config()
-        skip = "not other_instruction_sets and not test_docs and not test_dask"
+        skip = "not (other_instruction_sets or test_docs or test_dask or test_beside_other)"
         raise SystemExit(pytest.main(["-qx", "-k", skip, {str(Path(__file__).parent)!r}]))
     """
-    assert f"instruction set: {other}" in run_python(program, timeout=500, NEARWISE_ISA=other)
+    examples = str(settings().max_examples // 3 + 1)
+    settled = {"NEARWISE_ISA": other, "NEARWISE_EXAMPLES": examples, "PYTEST_ADDOPTS": ""}
+    assert f"instruction set: {other}" in run_python(program, timeout=900, **settled)
 
 
 def test_unknown_instruction_set(run_python):

@@ -24,7 +24,7 @@ cdef enum Linkage:
 LINKAGES = ("single", "complete", "average", "weighted", "ward", "centroid", "median")
 
 cpdef enum:
-    LINE_UNIT = 16  # lines are padded to a multiple of this
+    LINE_UNIT = 32  # lines are padded to a multiple of this: two of the widest vectors
 
 
 cdef enum:

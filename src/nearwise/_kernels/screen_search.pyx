@@ -164,10 +164,12 @@ cdef class ScreenSearcher(Searcher):
     cdef void review(self, Py_ssize_t slot) noexcept nogil:
         """Make room in a shortlist: by a tighter guess, or else by exact distances."""
         cdef Probe* probe = self.probes + slot
-        cdef Py_ssize_t at
+        cdef Py_ssize_t at, rows
         self.narrow(slot)
         cdef bint crowded = probe.shortlist.count > self.capacity * 3 // 4
-        if crowded and self.k and probe.shortlist.count > (self.seen + self.block_rows) // 5:
+        # Matches within a radius may only be bunched in these blocks, unless the data is short.
+        rows = self.seen + self.block_rows if self.k else self.task.j1 - self.task.j0
+        if crowded and probe.shortlist.count > rows // 5:
             self.retire(slot)
         elif crowded or not self.search.may_guess:
             for at in range(probe.shortlist.count):
