@@ -15,9 +15,9 @@ from nearwise._inputs.selection import Selection, read_selection
 from nearwise._matrix import Matrix
 from nearwise._metrics import MetricOption
 from nearwise._options import positive_integer
-from nearwise._partition import Partition, constant, open_for_dask, read_chunks, search_rows
 from nearwise._request import read_k
 from nearwise._types import Data, DType
+from nearwise.dask._partition import Partition, constant, open_for_dask, read_chunks, search_rows
 
 __all__ = ["LazyNeighbors", "cdist", "knn"]
 

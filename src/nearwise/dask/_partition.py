@@ -13,7 +13,6 @@ import numpy as np
 from dask.base import is_dask_collection
 from dask.delayed import Delayed, delayed
 
-from nearwise._block_tasks import Block, Job, adopt_block, as_block, pick_rows
 from nearwise._inputs.dense import check_kind
 from nearwise._inputs.lazy import Lazy, takes_numbers
 from nearwise._inputs.mapped import file_span
@@ -25,6 +24,7 @@ from nearwise._options import choose_threads, choose_types, positive_integer
 from nearwise._spaces import Inputs, Rows, Space, open_inputs
 from nearwise._spaces.deferred import Deferred, is_read_lazily, row_work
 from nearwise._types import Array, Data, DType
+from nearwise.dask._tasks import Block, Job, adopt_block, as_block, pick_rows
 
 _SEARCH_VALUES = 1 << 25  # in a block of a search, at most
 _SEARCH_BLOCKS = 8  # rows that are not yet in chunks get this many, to share among workers,
