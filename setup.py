@@ -37,6 +37,7 @@ else:
     ]
     IF_ACCEPTED = [
         "-fno-tree-ter",  # gcc reorders a register tile until the accumulators spill
+        "-Wno-unused-function",  # Cython makes every combination of fused types
         "-Wno-maybe-uninitialized",  # pages of it, about sums that a loop's first turn sets
     ]
     # Ways to compile and link. Apple's clang takes only the second.

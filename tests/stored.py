@@ -49,7 +49,7 @@ def _words(rng, count, lengths=(0, 9)):
 
 
 def _table(rng, count):
-    days = np.datetime64("2020-01-01") + rng.integers(400, size=count)
+    days = np.datetime64("2020-01-01") + rng.integers(400, size=count).astype("m8[D]")
     return pl.DataFrame(
         {"size": _with_gaps(rng, count)[:, 0], "tag": _words(rng, count, (1, 3)), "day": days}
     )

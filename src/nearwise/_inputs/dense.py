@@ -107,6 +107,11 @@ def is_kernel_ready(array: Array) -> bool:
     )
 
 
+def aligned(array: Array) -> Array:
+    """Dask, and pickles with buffers of their own, can leave an array at any address."""
+    return array if array.flags.aligned else array.copy()
+
+
 def kernel_ready(array: Array) -> Array:
     return array if is_kernel_ready(array) else clean_copy(array)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nearwise._inputs.dense import aligned
 from nearwise._metrics import BY_NAME, Metric, transforms
 from nearwise._metrics.recipes import Recipe
 from nearwise._types import Array
@@ -16,7 +17,7 @@ from nearwise._types import Array
 def recipe_for(metric: Metric, params: Mapping[str, Any], width: int) -> Recipe:
     if not params:
         return _plain_recipe(metric.name, width)
-    params = dict(params)
+    params = {key: aligned(v) if isinstance(v, np.ndarray) else v for key, v in params.items()}
     width = params.pop("universe", width)
     if "scale" not in params:
         return metric.recipe(width, **params)

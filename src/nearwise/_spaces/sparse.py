@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nearwise._inputs.dense import aligned
 from nearwise._inputs.items import Sets
 from nearwise._inputs.sparse import Sparse, from_dense, read_sparse
 from nearwise._kernels import engine
@@ -51,6 +52,9 @@ class SparseSpace(Space):
 
     def restore(self, rows: Rows) -> Rows:
         return rows.sized(self.formula)
+
+    def convert(self, rows: Rows, single: bool) -> Rows:
+        return Sparse(aligned(rows.spans), aligned(rows.columns), aligned(rows.values), rows.width)
 
     def for_kernels(self, rows: Rows, order: Array | None = None, first_id: int = 0) -> engine.Rows:
         return engine.Rows(rows.spans, order, first_id, rows.entries(), rows.row_entries)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from nearwise._inputs.dense import aligned
 from nearwise._inputs.strings import Strings
 from nearwise._kernels import engine
 from nearwise._metrics import Metric
@@ -45,7 +46,9 @@ class StringSpace(Space):
         return 0 if isinstance(rows, Strings) else 1  # an index keeps them converted, all together
 
     def convert(self, rows: Rows, single: bool) -> Rows:
-        return rows if isinstance(rows, Strings) else Strings.of(rows[:, 0].tolist(), "the index")
+        if isinstance(rows, Strings):
+            return Strings(rows.texts, aligned(rows.spans), aligned(rows.letters))
+        return Strings.of(rows[:, 0].tolist(), "the index")
 
     def for_kernels(self, rows: Rows, order: Array | None = None, first_id: int = 0) -> engine.Rows:
         return engine.Rows(rows.spans, order, first_id, rows, self.row_work(rows))

@@ -10,13 +10,13 @@ import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
-from nearwise import _block_tasks as tasks
 from nearwise._inputs.selection import Selection, read_selection
 from nearwise._matrix import Matrix
 from nearwise._metrics import MetricOption
 from nearwise._options import positive_integer
 from nearwise._request import read_k
 from nearwise._types import Data, DType
+from nearwise.dask import _tasks as tasks
 from nearwise.dask._partition import Partition, constant, open_for_dask, read_chunks, search_rows
 
 __all__ = ["LazyNeighbors", "cdist", "knn"]
