@@ -9,7 +9,7 @@ import pytest
 import samples
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from scipy.sparse import csr_array, random_array
+from scipy.sparse import csr_array, rand
 from stored import KINDS, Stored, assert_identical, kind
 from test_metrics import VARIANTS, case
 
@@ -113,7 +113,7 @@ def _wide(rows, dtype=np.float64):
         lambda: (Stored(_wide(3000)), _wide(40), "correlation"),
         lambda: (_wide(40), Stored(_wide(3000)), "cosine"),
         lambda: (csr_array(_wide(40)), _wide(700), "cosine"),
-        lambda: (_wide(40), random_array((3000, 500), density=0.01, rng=0).tocsr(), "chebyshev"),
+        lambda: (_wide(40), rand(3000, 500, 0.01, "csr", random_state=0), "chebyshev"),
         lambda: (
             _wide(4),
             nw.Bits(np.ones((14_000, 63), np.uint8) << 4, 500),
