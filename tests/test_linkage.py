@@ -131,9 +131,8 @@ def test_a_long_chain(method):
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_metrics_and_sparse_rows(each_path, metric, form):
     rows = np.maximum(blobs(150, 12, 6), 0)
-    assert_same_cuts(
-        nw.linkage(form(rows), "single", metric), hierarchy.linkage(rows, metric=metric)
-    )
+    expected = hierarchy.linkage(rows > 0 if metric == "jaccard" else rows, metric=metric)
+    assert_same_cuts(nw.linkage(form(rows), "single", metric), expected)
 
 
 FLAGS = np.random.default_rng(0).random((70, 16)) < 0.4

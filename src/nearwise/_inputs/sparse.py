@@ -9,15 +9,15 @@ from nearwise._inputs.dense import (
     check_finite,
     check_integers,
     check_kind,
-    kernel_ready,
     kernel_type,
     not_finite,
+    slices,
 )
 from nearwise._inputs.sparse_structure import as_csr_or_coo
 from nearwise._kernels import engine
 from nearwise._types import Array, Data
 
-_DENSE_VALUES = 1 << 20  # converted at a time
+_DENSE_VALUES = 1 << 15  # converted at a time
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,13 +92,21 @@ def read_sparse(data: Data, name: str, *, one_row: bool = False, missing: bool =
 
 
 def from_dense(array: Array, name: str, missing: bool = False) -> Sparse:
-    from scipy.sparse import csr_array, vstack
-
     check_finite(array, name, missing=missing)
-    step = max(1, _DENSE_VALUES // array.shape[1])
-    starts = range(0, max(1, len(array)), step)
-    parts = [csr_array(kernel_ready(array[start : start + step])) for start in starts]
-    return read_sparse(vstack(parts, "csr"), name, missing=missing)
+    parts, width = list(slices(array, _DENSE_VALUES)), array.shape[1]
+    dtype = kernel_type(array) if array.dtype.kind == "f" else np.float64
+    indptr = np.zeros(len(array) + 1, np.int64)
+    for part in parts:  # after conversion, since the least long doubles become 0
+        indptr[1:][part] = np.count_nonzero(np.asarray(array[part], dtype), axis=1)
+    np.cumsum(indptr, out=indptr)
+    columns = np.empty(indptr[-1], np.int32 if width < 2**31 else np.int64)
+    values = np.empty(indptr[-1], dtype)
+    for part in parts:
+        band = np.asarray(array[part], dtype).ravel()
+        cells = np.flatnonzero(band != 0)
+        entries = slice(indptr[part.start], indptr[part.start] + len(cells))
+        columns[entries], values[entries] = cells % width, band[cells]
+    return Sparse.from_tidy(indptr, columns, values, width)
 
 
 def to_dense(rows: Sparse | Array) -> Array:
