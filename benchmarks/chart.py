@@ -21,7 +21,7 @@ GROUPS = {  # a label, and a pattern for its jobs' names
     "Matrix: Euclidean, float64": r"[cp]dist euclidean float64 \d{4}",
     "Matrix: cityblock or chebyshev": r"cdist (cityblock|chebyshev)",
     "Matrix: sparse cosine": r"sparse cdist",
-    "Matrix: other unweighted numeric metrics": r"catalogue \w+ (p=\S+ )?float",
+    "Matrix: six other numeric metrics": r"catalogue (can|bray|minkowski p=1|jen|cor|mah)\S* float",
     "Matrix: jaccard": r"bits cdist",
     "Matrix: mixed tables": r"gower cdist",
     "Matrix: strings": r"strings cdist",
