@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nearwise._grouping import distinct_objects, equal_runs
 from nearwise._inputs.dense import is_missing
 from nearwise._types import Array, Data
 
@@ -24,10 +25,7 @@ def entropy(labels: Data, base: float = 2) -> Any:
     array = _sortable(labels)
     length = array.shape[-1]
     rising = np.sort(array.reshape(-1, length), axis=1)
-    starts = np.ones(rising.shape, bool)
-    starts[:, 1:] = rising[:, 1:] != rising[:, :-1]
-    firsts = np.flatnonzero(starts)
-    counts = np.diff(firsts, append=rising.size)
+    firsts, counts = equal_runs(rising)
     terms = counts / length * (np.log2(length / counts) / math.log2(base))
     return np.bincount(firsts // length, terms, len(rising)).reshape(array.shape[:-1])[()]
 
@@ -42,10 +40,9 @@ def _sortable(labels: Data) -> Array:
         )
     missing = np.ma.getmaskarray(labels) if np.ma.is_masked(labels) else np.zeros(0, bool)
     if array.dtype.kind in "OT":
-        numbers = {label: code for code, label in enumerate(dict.fromkeys(array.flat))}
-        array = np.fromiter(map(numbers.__getitem__, array.flat), int).reshape(array.shape)
+        distinct, array = distinct_objects(array)
         if not missing.any():
-            missing = np.array([is_missing(label) for label in numbers], bool)[array]
+            missing = np.array([is_missing(label) for label in distinct], bool)[array]
     elif not missing.any():
         missing = array != array
     for place in np.argwhere(missing)[:1]:

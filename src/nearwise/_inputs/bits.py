@@ -76,3 +76,8 @@ class Bits:
 
     def __repr__(self) -> str:
         return f"<nearwise.Bits of {len(self)} x {self._n_bits}>"
+
+
+def unpacked(bits: Bits) -> Array:
+    """A byte of 0 or 1 for each bit."""
+    return np.unpackbits(bits.packed, axis=1, count=bits.n_bits)

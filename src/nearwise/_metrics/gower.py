@@ -15,6 +15,7 @@ from unicodedata import normalize
 
 import numpy as np
 
+from nearwise._grouping import distinct_objects
 from nearwise._inputs.tables import (
     BOOLEANS,
     DURATIONS,
@@ -174,9 +175,8 @@ def check_column(kind: Any, facts: Mapping[str, Any], placed: Placed, typed: boo
 def labels(column: Column) -> tuple[list[Any], Array]:
     """The distinct values, and which of them each known row has."""
     if column.values.dtype.kind == "O":
-        codes = {label: code for code, label in enumerate(dict.fromkeys(column.values))}
-        composed = [normalize("NFC", label) if isinstance(label, str) else label for label in codes]
-        return composed, np.fromiter(map(codes.__getitem__, column.values), np.intp)
+        found, which = distinct_objects(column.values)
+        return [normalize("NFC", item) if isinstance(item, str) else item for item in found], which
     distinct, which = np.unique(column.values, return_inverse=True)
     if column.holds not in (TIMES, DURATIONS):
         return distinct.tolist(), which

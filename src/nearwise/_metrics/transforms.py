@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nearwise._grouping import equal_runs
 from nearwise._types import Array
 
 _LEAST_HALF = 2.0**-126  # stands in for 0, so that every logarithm is finite in float32
@@ -45,10 +46,7 @@ def centred_ranks(rows: Array) -> Array:
     """Twice the mean rank of each value, less that of the row: whole numbers."""
     order = rows.argsort(axis=1)
     rising = np.take_along_axis(rows, order, axis=1)
-    starts = np.ones(rows.shape, bool)
-    starts[:, 1:] = rising[:, 1:] != rising[:, :-1]
-    firsts = np.flatnonzero(starts)
-    ties = np.diff(firsts, append=rows.size)
+    firsts, ties = equal_runs(rising)
     ranks = np.repeat(2 * (firsts % rows.shape[1]) + ties - rows.shape[1], ties)
     result = np.empty(rows.shape)
     np.put_along_axis(result, order, ranks.reshape(rows.shape), axis=1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._inputs.bits import Bits
+from nearwise._inputs.bits import Bits, unpacked
 from nearwise._inputs.dense import as_array, read_dense
 from nearwise._inputs.items import first_item
 from nearwise._inputs.sparse import is_sparse, read_sparse, to_dense
@@ -20,7 +20,7 @@ _WHOLE_ITEMS = (str, bytes, Set)
 def read_anything(data: Data, name: str, *, one_row: bool = False) -> Any:
     """Rows of an array. A string or a set is a row with one column."""
     if isinstance(data, Bits):
-        return np.unpackbits(data.packed, axis=1, count=data.n_bits).view(bool)
+        return unpacked(data).view(bool)
     if is_sparse(data):
         return read_sparse(data, name, one_row=one_row, missing=True)
     data = [data] if one_row and isinstance(data, _WHOLE_ITEMS) else data

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._inputs.bits import Bits
+from nearwise._inputs.bits import Bits, unpacked
 from nearwise._inputs.dense import check_finite, is_kernel_ready, kernel_ready, slices
 from nearwise._inputs.lazy import numbering_rows
 from nearwise._inputs.sparse import Sparse, to_dense
@@ -29,7 +29,7 @@ class DenseSpace(Space):
 
     def adopt(self, source: Any, name: str, remember: bool) -> Rows:
         if isinstance(source, Bits):
-            source = np.unpackbits(source.packed, axis=1, count=source.n_bits)
+            source = unpacked(source)
         elif source.dtype.kind == "O":
             source = self._encode(source, remember)
         if not self.recipe.once:

@@ -1,0 +1,22 @@
+"""Finding equal values."""
+
+from typing import Any
+
+import numpy as np
+
+from nearwise._types import Array
+
+
+def equal_runs(rising: Array) -> tuple[Array, Array]:
+    """The flat start and the length of each run of equal values, in rows that are each sorted."""
+    starts = np.ones(rising.shape, bool)
+    starts[:, 1:] = rising[:, 1:] != rising[:, :-1]
+    firsts = np.flatnonzero(starts)
+    return firsts, np.diff(firsts, append=rising.size)
+
+
+def distinct_objects(values: Array) -> tuple[list[Any], Array]:
+    """The distinct ones in the order met, and which of them each value is."""
+    codes = {value: code for code, value in enumerate(dict.fromkeys(values.flat))}
+    which = np.fromiter(map(codes.__getitem__, values.flat), np.intp, values.size)
+    return list(codes), which.reshape(values.shape)
