@@ -134,8 +134,8 @@ def passes(monkeypatch):
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine", "dot", "cityblock"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_ordinary_data_is_screened_in_one_pass(metric, dtype, passes):
-    nw.knn(*samples.make(samples.gaussian, 200, 8000, 64, dtype), metric=metric)
-    assert passes == [(engine.Screen, 200)]
+    nw.knn(*samples.make(samples.gaussian, 400, 8000, 64, dtype), metric=metric)
+    assert passes == [(engine.Screen, 400)]
 
 
 def test_few_columns_use_boxes(passes):
@@ -144,11 +144,31 @@ def test_few_columns_use_boxes(passes):
 
 
 def test_useless_screen_falls_back_to_tiles(passes):
-    x, y = samples.make(samples.gaussian, 200, 8000, 64)
-    x[:, 0] += 1e5 * (-1) ** np.arange(200)
+    x, y = samples.make(samples.gaussian, 400, 8000, 64)
+    x[:, 0] += 1e5 * (-1) ** np.arange(400)
     y[:, 0] += 1e5 * (-1) ** (np.arange(8000) // 83)
     nw.knn(x, y)
-    assert passes == [(engine.Screen, 200), (engine.FloatTiles, 200)]
+    assert passes == [(engine.Screen, 400), (engine.FloatTiles, 400)]
+
+
+def test_tight_clusters_fall_back_to_tiles(passes):
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((20_600, 16)) + rng.normal(0, 300, (12, 16))[np.arange(20_600) % 12]
+    nw.knn(rows[:600].astype("f"), rows[600:].astype("f"), 1)
+    assert passes == [(engine.Screen, 600), (engine.FloatTiles, 600)]
+
+
+@pytest.mark.parametrize("metric", oracle.METRICS)
+@pytest.mark.parametrize(
+    "maker", [samples.gaussian, samples.grid, samples.every_scale, samples.worst_first]
+)
+def test_long_lists_on_tiles_take_one_pass(metric, maker, passes, force):
+    force("tiles")
+    x, y = samples.make(maker, 7, 5000, 5, np.float32)
+    matrix = every_pair(x, y, metric)
+    for k in (7, 33, 128, 129, 1500, 5000):
+        assert_same(nw.knn(x, y, k, metric), oracle.ranked(matrix, k))
+    assert len(passes) == 6
 
 
 def test_wrong_guess_is_noticed_and_repeated(passes, force):

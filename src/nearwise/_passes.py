@@ -62,12 +62,7 @@ class Passes:
             queries = _Side(rows, start)
             if isinstance(skipper, engine.Boxes):
                 queries.order = self._nearby_first(queries, side, skipper)
-            outcomes = self._run(queries, side, skipper, may_guess=True)
-            if engine.BAD_GUESS in outcomes:
-                again = self._to_repeat(queries, outcomes, engine.BAD_GUESS)
-                second = self._run(again, side, skipper, may_guess=False)
-                self._fall_back(again, second, side)
-            self._fall_back(queries, outcomes, side)
+            self._answer(queries, side, skipper, may_guess=True)
 
     def _choose(self, segment: Segment) -> tuple[_Side, engine.Filter] | None:
         start, stop, kept = segment
@@ -100,7 +95,8 @@ class Passes:
         return side, self.space.prepare_filter(name, rows, side.edges, self.single, self.threads)
 
     def _filter_name(self, queries: int, rows: int) -> FilterName:
-        return _planning.choose_filter(self.space, queries, rows, self.results.k, self.farthest)
+        k = self.results.k
+        return _planning.choose_filter(self.space, queries, rows, k, self.farthest, self.single)
 
     def _nearby_first(self, queries: _Side, side: _Side, boxes: engine.Boxes) -> Array | None:
         """An order in which one query after another visits the same boxes."""
@@ -138,14 +134,18 @@ class Passes:
         order = positions if queries.order is None else queries.order[positions]
         return _Side(queries.rows, queries.first_id, order)
 
-    def _fall_back(self, queries: _Side, outcomes: bytearray, side: _Side) -> None:
+    def _answer(self, queries: _Side, side: _Side, skipper: engine.Filter, may_guess: bool) -> None:
+        outcomes = self._run(queries, side, skipper, may_guess)
+        if engine.BAD_GUESS in outcomes:
+            again = self._to_repeat(queries, outcomes, engine.BAD_GUESS)
+            self._answer(again, side, skipper, may_guess=False)
         if engine.UNFILTERED in outcomes:
             again = self._to_repeat(queries, outcomes, engine.UNFILTERED)
             assert again.order is not None
             repeated = np.zeros(len(self.queries), np.uint8)
             repeated[again.first_id + again.order] = 1
             self.results.forget(repeated)
-            self._run(again, side, _TILES, may_guess=False)
+            self._answer(again, side, _TILES, may_guess=True)
 
 
 def _group(side: _Side, labels: Array) -> Array:

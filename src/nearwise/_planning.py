@@ -5,18 +5,22 @@ from nearwise._spaces import FilterName, Space
 MANY = 1 << 40  # the queries that an index expects
 
 _SCREEN_COLUMNS = range(4, 32_769)  # beyond, its rounding bound does not hold
-_SCREEN_QUERIES = 24  # coding a row costs about as much as its tiles against this many
+_SCREEN_WORK = 160_000_000  # column steps; less does not repay sampling the rows
+_SHORTLIST_STEPS = 10_000  # keeping a shortlist costs about so many for each neighbour
+_SCREEN_QUERIES = 56  # coding a row costs about as much as its tiles against this many
 _POSTINGS_QUERIES = 100  # likewise for indexing a sparse one
 _BOX_QUERIES = 128  # likewise for putting it in a tree
-_PANEL_QUERIES = 8  # and for slicing its bits or letters
+_PANEL_QUERIES = 8  # and for slicing its bits
 
 
-def choose_filter(space: Space, queries: int, rows: int, k: int, farthest: bool) -> FilterName:
+def choose_filter(
+    space: Space, queries: int, rows: int, k: int, farthest: bool, single: bool = True
+) -> FilterName:
     """For `queries` that each search `rows` of the data's rows. `k` is 0 in a radius search."""
     usable, columns = space.filters(farthest), space.width
     if "panels" in usable and queries >= _PANEL_QUERIES and rows >= max(256, 4 * k):
         return "panels"
-    if "letters" in usable and queries >= _PANEL_QUERIES and rows >= 2048 + 64 * k:
+    if "letters" in usable and _letters_pay(queries, rows, k):
         return "letters"
     if "postings" in usable and queries >= _POSTINGS_QUERIES and rows >= max(512, 16 * k):
         return "postings"
@@ -28,15 +32,25 @@ def choose_filter(space: Space, queries: int, rows: int, k: int, farthest: bool)
         and rows >= max(16 * k, 64) * 2 ** max(0, dimensions - 2)
     ):
         return "boxes"
-    if (
-        "screen" in usable
-        and columns in _SCREEN_COLUMNS
-        and queries >= _SCREEN_QUERIES + 1500 // columns
-        and rows >= max(512, 8 * k)
-        and queries * rows * columns >= 20_000_000
-    ):
-        return "screen"
+    if "screen" in usable and columns in _SCREEN_COLUMNS:
+        slowness = (1 if single else 2) * (2 if space.formula.step_name == "absolute" else 1)
+        return "screen" if _screen_pays(queries, rows, k, columns, slowness) else "tiles"
     return "tiles"
+
+
+def _letters_pay(queries: int, rows: int, k: int) -> bool:
+    return queries >= 12 and rows >= 1024 + 128 * k and queries * rows >= 15_000 * (10 + k)
+
+
+def _screen_pays(queries: int, rows: int, k: int, columns: int, slowness: int) -> bool:
+    """`slowness` is that of the tiles, against float32 Euclidean ones."""
+    steps = rows * columns * slowness  # that tiles take for a query
+    return (
+        rows >= max(256, 4 * k)
+        and queries * slowness >= _SCREEN_QUERIES + 1500 // columns
+        and queries * steps >= _SCREEN_WORK
+        and (steps >= _SHORTLIST_STEPS * (k + 5) or (queries == MANY and rows >= max(512, 8 * k)))
+    )
 
 
 def mask_beats_subset(name: FilterName, queries: int, allowed: int, rows: int) -> bool:

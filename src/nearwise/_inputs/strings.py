@@ -24,15 +24,15 @@ class Strings:
     @classmethod
     def of(cls, texts: list[Any], name: str) -> Self:
         try:
-            ends, letters, doubtful = engine.pack_letters(texts)
+            spans, letters, doubtful = engine.pack_letters(texts)
         except TypeError:
             raise _no_string(texts, name) from None
         if changed := [row for row in doubtful if not is_normalized("NFC", texts[row])]:
             texts = texts.copy()
             for row in changed:
                 texts[row] = normalize("NFC", texts[row])
-            ends, letters, _ = engine.pack_letters(texts)
-        return cls(texts, np.column_stack([ends[:-1], ends[1:]]), letters)
+            spans, letters, _ = engine.pack_letters(texts)
+        return cls(texts, spans, letters)
 
     @property
     def shape(self) -> tuple[int, int]:

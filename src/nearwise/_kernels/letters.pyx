@@ -1,7 +1,9 @@
 # Reading Python's strings. Each pass over a list of them misses the cache once a string.
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.unicode cimport PyUnicode_Check
-from libc.stdint cimport int64_t, uint32_t
+from cpython.list cimport PyList_GetItem
+from libc.stdint cimport int32_t, int64_t, uint32_t
+
+from nearwise._kernels.simd cimport LANES32, load_words, prefetch, words
 
 import numpy as np
 
@@ -11,32 +13,44 @@ cdef extern from "Python.h":
 
 cdef enum:
     FIRST_COMBINING = 0x300  # text with no code point from here up is in NFC
+    TEXTS_AHEAD = 12  # are fetched
 
 
 def pack_letters(list texts):
-    """Where each text starts and the last one ends, the code points, and the rows that may not be
-    in NFC. A TypeError says that some item is no string.
+    """Where each text starts and stops, the code points, and the rows that may not be in NFC.
+
+    A TypeError says that some item is no string.
     """
-    cdef int64_t[::1] ends = np.zeros(len(texts) + 1, np.int64)
-    cdef uint32_t[::1] letters = np.empty(16 * len(texts) + 1, np.uint32)
-    cdef Py_ssize_t row, at, used = 0, length
-    cdef uint32_t highest
-    cdef list doubtful = []
-    for row in range(ends.shape[0] - 1):
-        text = texts[row]
-        if not PyUnicode_Check(text):
-            raise TypeError
+    cdef Py_ssize_t count = len(texts), row, used = 0, length
+    cdef int64_t[:, ::1] spans = np.empty((count, 2), np.int64)
+    cdef uint32_t[::1] letters = np.empty(16 * count + 1, np.uint32)
+    for row in range(count):
+        prefetch(PyList_GetItem(texts, min(row + TEXTS_AHEAD, count - 1)))
+        text = <object>PyList_GetItem(texts, row)
         length = PyUnicode_GetLength(text)
         if used + length >= letters.shape[0]:
             letters = np.concatenate([letters, np.empty(used + length, np.uint32)])
         copy_letters(text, &letters[used], length, False)
-        highest = 0
-        for at in range(used, used + length):
-            highest = max(highest, letters[at])
-        if highest >= FIRST_COMBINING:
-            doubtful.append(row)
-        used += length
-        ends[row + 1] = used
+        spans[row, 0] = used
+        spans[row, 1] = used = used + length
         if row % CHECK_ROWS == 0:
             PyErr_CheckSignals()
-    return np.asarray(ends), np.asarray(letters[: used + 1]), doubtful
+    return spans.base, letters.base[: used + 1], rows_that_may_combine(spans, letters[: used + 1])
+
+
+cdef list rows_that_may_combine(const int64_t[:, ::1] spans, const uint32_t[::1] letters):
+    cdef Py_ssize_t used = letters.shape[0] - 1, at = 0, row = 0
+    cdef list rows = []
+    while at < used:
+        if at + LANES32 <= used and not (
+            words(FIRST_COMBINING) <= load_words(<const int32_t*>&letters[at])
+        ).mask():
+            at += LANES32
+        elif letters[at] < FIRST_COMBINING:
+            at += 1
+        else:
+            while spans[row, 1] <= at:
+                row += 1
+            rows.append(row)
+            at = spans[row, 1]
+    return rows

@@ -17,7 +17,6 @@ cpdef enum:  # layouts
 
 cdef enum:
     DATA_BLOCK_ROWS = 4096
-    TASKS_PER_THREAD = 12  # so that a slow core does not hold up the others
     MIRROR_QUERIES = 48  # a mirrored strip then writes whole cache lines
     MIRROR_BLOCK_ROWS = 512
     MIRROR_ROW_BYTES = 256  # on shorter rows, computing an entry twice beats transposing it
@@ -187,21 +186,16 @@ cpdef fill_matrix(Measure measure, int layout, array, Py_ssize_t threads, progre
     cdef Py_ssize_t block_rows = measure.data_block_rows(
         <Py_ssize_t>MIRROR_BLOCK_ROWS if mirror else <Py_ssize_t>DATA_BLOCK_ROWS
     )
-
-    # Each task packs the data rows that it meets, so tasks are tall before they are many.
-    cdef Py_ssize_t wanted = 1 if threads == 1 else threads * TASKS_PER_THREAD
-    cdef Py_ssize_t queries = max(ceil_div(n, wanted), 3 * measure.columns + 128)
-    queries = even_share(n, min(queries, measure.query_block_rows(threads)), TILE_QUERIES)
-    cdef Py_ssize_t parts = ceil_div(wanted, ceil_div(n, queries))
+    cdef Task first = measure.matrix_task(threads)
     cdef Schedule schedule = Schedule.__new__(Schedule)
-    schedule.add(Task(0, n, 0, m, 0), queries, round_up(ceil_div(m, parts), PANEL_BYTES // size))
+    schedule.add(Task(0, n, 0, m, 0), first.i1, first.j1)
 
     cdef MatrixWorker worker
     cdef list workers = []
     for _ in range(schedule.crew(threads)):
         worker = MatrixWorker.__new__(MatrixWorker)
         worker.tiles = measure.tiles(
-            worker, 0 if by_pairs else queries, 0 if by_pairs else block_rows
+            worker, 0 if by_pairs else first.i1, 0 if by_pairs else block_rows
         )
         worker.out = out
         worker.layout = layout

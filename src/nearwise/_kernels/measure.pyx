@@ -28,6 +28,7 @@ cdef enum:
     DATA_BLOCK_BYTES = 256 * 1024  # half of a small level-2 cache
     QUERY_BLOCK_BYTES = 4 * 1024 * 1024
     QUERY_BLOCK_ROWS = 1024
+    TASKS_PER_THREAD = 12  # so that a slow core does not hold up the others
     CREW_BYTES = 24 * 1024 * 1024  # for the queries of all workers together
 
 
@@ -61,6 +62,15 @@ cdef class Measure:
     cdef Py_ssize_t data_block_rows(self, Py_ssize_t most) noexcept:
         """At most about `most`, and a whole number of vectors."""
         return 1
+
+    cdef Task matrix_task(self, Py_ssize_t threads) noexcept:
+        """The first task of a matrix. Each packs the data that it meets, so they are tall."""
+        cdef Py_ssize_t n = self.queries.count, m = self.data.count
+        cdef Py_ssize_t wanted = 1 if threads == 1 else threads * TASKS_PER_THREAD
+        cdef Py_ssize_t queries = max(ceil_div(n, wanted), 3 * self.columns + 128)
+        queries = even_share(n, min(queries, self.query_block_rows(threads)), TILE_QUERIES)
+        cdef Py_ssize_t rows = ceil_div(m, ceil_div(wanted, ceil_div(n, queries)))
+        return Task(0, queries, 0, round_up(rows, PANEL_BYTES // self.precision.size), 0)
 
     cdef bint too_thin(self, Py_ssize_t queries, Py_ssize_t rows) noexcept nogil:
         """Whether loading tiles would cost more than taking the pairs one by one."""

@@ -5,7 +5,6 @@
 cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX, int64_t
-from libcpp.algorithm cimport is_sorted
 from libcpp.mutex cimport mutex
 
 from nearwise._kernels.simd cimport prefetch
@@ -30,8 +29,8 @@ cdef class Collector(Owner):
     cdef void add(self, Py_ssize_t slot, Neighbor found) noexcept nogil:
         """Take a neighbour that is within the slot's limit."""
 
-    cdef void settle(self) noexcept nogil:
-        """Bring the limits up to date. Until then they may be looser than they could be."""
+    cdef void settle(self, Py_ssize_t slot) noexcept nogil:
+        """Bring the slot's limit up to date. Until then it may be looser than it could be."""
 
     cdef void end(self) noexcept nogil:
         pass
@@ -44,6 +43,7 @@ cdef class Results:
     cdef double sign  # key = sign * distance
     cdef Py_ssize_t pass_number
     cdef mutex lock
+    cdef bint contested  # in this pass, several tasks may hold one query
 
     cdef Collector collector(self, Py_ssize_t slots, Worker worker):
         raise NotImplementedError
@@ -133,7 +133,8 @@ cdef class NearestCollector(Collector):
     cdef void begin(self) noexcept nogil:
         cdef Py_ssize_t slot
         cdef int64_t query
-        self.results.lock.lock()
+        if self.results.contested:
+            self.results.lock.lock()
         for slot in range(self.count):
             query = self.queries.id(self.start + slot)
             self.lengths[slot] = 0
@@ -142,7 +143,8 @@ cdef class NearestCollector(Collector):
                 self.limits[slot] = self.results.get(query, self.k - 1)
             else:
                 self.limits[slot] = Neighbor(INFINITY, INT64_MAX)
-        self.results.lock.unlock()
+        if self.results.contested:
+            self.results.lock.unlock()
 
     cdef void add(self, Py_ssize_t slot, Neighbor found) noexcept nogil:
         cdef Py_ssize_t k = self.k, length = self.lengths[slot]
@@ -156,28 +158,28 @@ cdef class NearestCollector(Collector):
             best[length] = found
             self.lengths[slot] = length + 1
             if length + 1 == self.room:
-                self.cut(slot)
+                self.settle(slot)
 
-    cdef void cut(self, Py_ssize_t slot) noexcept nogil:
+    cdef void settle(self, Py_ssize_t slot) noexcept nogil:
         cdef Neighbor* best = self.lists + slot * self.room
-        if self.lengths[slot] > self.k or not is_sorted(best, best + self.lengths[slot]):
+        if self.k <= SORTED_LIST_LIMIT:
+            return
+        if first_disorder(best, 1, self.lengths[slot]) < self.lengths[slot]:
             self.ranker.order(best, self.lengths[slot])
         if self.lengths[slot] >= self.k:
             self.lengths[slot] = self.k
             self.limits[slot] = best[self.k - 1]
 
-    cdef void settle(self) noexcept nogil:
-        cdef Py_ssize_t slot
-        for slot in range(self.count if self.k > SORTED_LIST_LIMIT else 0):
-            self.cut(slot)
-
     cdef void end(self) noexcept nogil:
         cdef Py_ssize_t slot
-        self.settle()
-        self.results.lock.lock()
+        for slot in range(self.count):
+            self.settle(slot)
+        if self.results.contested:
+            self.results.lock.lock()
         for slot in range(self.count):
             self.results.merge(
                 self.queries.id(self.start + slot), self.lists + slot * self.room,
                 self.lengths[slot], self.merged
             )
-        self.results.lock.unlock()
+        if self.results.contested:
+            self.results.lock.unlock()

@@ -4,11 +4,12 @@ from libc.math cimport (
     INFINITY, M_PI, NAN, asin, frexp, hypot, isfinite, isnan, ldexp, log, sin, sqrt
 )
 from libc.math cimport fma as exact_fma
+from libc.stdint cimport int32_t
 from libc.string cimport memset
 
 from nearwise._kernels.simd cimport (
-    VECTOR_BYTES, batch, load, real, reduce_add, reduce_max, reduce_min, select, splat, vabs,
-    vmax, vmin
+    LANES32, VECTOR_BYTES, batch, load, real, reduce_add, reduce_max, reduce_min, select, splat,
+    vabs, vmax, vmin
 )
 
 cdef enum:
@@ -24,36 +25,64 @@ cdef inline double addition_error(double a, double b) noexcept nogil:
     return (a - ((a + b) - b_taken)) + (b - b_taken)
 
 
-cdef inline double fold(Step* tag, const real* x, const real* y, Py_ssize_t d) noexcept nogil:
-    """The total of a step over two rows, in an order that depends on `d` alone."""
-    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), whole = d - d % lanes, f, stop
-    cdef batch[real] zero = splat(<real>0), a, b, c, e
-    cdef double total, part, errors = 0
-    a = zero
-    for f in range(whole, d):
-        a = step(tag, a, splat(x[f]), splat(y[f]))
-    total = a.get(0)
-    f = 0
-    while f < whole:
-        stop = min(whole, f + FOLD_VECTORS * lanes)
-        a = b = c = e = zero
-        while f + 4 * lanes <= stop:
-            a = step(tag, a, load(x + f), load(y + f))
-            b = step(tag, b, load(x + f + lanes), load(y + f + lanes))
-            c = step(tag, c, load(x + f + 2 * lanes), load(y + f + 2 * lanes))
-            e = step(tag, e, load(x + f + 3 * lanes), load(y + f + 3 * lanes))
-            f += 4 * lanes
-        while f < stop:
-            a = step(tag, a, load(x + f), load(y + f))
-            f += lanes
-        part = merge_lanes(tag, merge(tag, merge(tag, a, b), merge(tag, c, e)))
+cdef inline batch[real] keep_last(const real* values, Py_ssize_t count) noexcept nogil:
+    """A vector of values, with zeros in place of all but the last `count`."""
+    cdef const int32_t* mask = &ZEROS_THEN_ONES[16 - LANES32 + count * (sizeof(real) // 4)]
+    return load(values) & load(<const real*>mask)
+
+
+cdef int32_t[32] ZEROS_THEN_ONES = [0] * 16 + [-1] * 16
+
+
+cdef inline double fold_span(
+    Step* tag, const real* x, const real* y, Py_ssize_t d
+) noexcept nogil:
+    """For at most FOLD_VECTORS. There must be a whole vector of values that ends at `d`."""
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), f = 0
+    cdef batch[real] a = splat(<real>0), b = a, c = a, e = a
+    while f + 4 * lanes <= d:
+        a = step(tag, a, load(x + f), load(y + f))
+        b = step(tag, b, load(x + f + lanes), load(y + f + lanes))
+        c = step(tag, c, load(x + f + 2 * lanes), load(y + f + 2 * lanes))
+        e = step(tag, e, load(x + f + 3 * lanes), load(y + f + 3 * lanes))
+        f += 4 * lanes
+    if f + 2 * lanes <= d:
+        a = step(tag, a, load(x + f), load(y + f))
+        b = step(tag, b, load(x + f + lanes), load(y + f + lanes))
+        f += 2 * lanes
+    if f + lanes <= d:
+        c = step(tag, c, load(x + f), load(y + f))
+        f += lanes
+    if f < d:
+        e = step(tag, e, keep_last(x + d - lanes, d - f), keep_last(y + d - lanes, d - f))
+    return merge_lanes(tag, merge(tag, merge(tag, a, b), merge(tag, c, e)))
+
+
+cdef double fold_spans(Step* tag, const real* x, const real* y, Py_ssize_t d) noexcept nogil:
+    cdef Py_ssize_t span = FOLD_VECTORS * VECTOR_BYTES // sizeof(real), f = 0
+    cdef double total = 0, part, errors = 0
+    while f < d:
+        part = fold_span(tag, x + f, y + f, min(d - f, span))
         if Step is Largest:
             total = max(total, part)
         else:
-            if f > FOLD_VECTORS * lanes:
-                errors += addition_error(total, part)
+            errors += addition_error(total, part)
             total += part
+        f += span
     return total + errors if isfinite(errors) else total
+
+
+cdef inline double fold(Step* tag, const real* x, const real* y, Py_ssize_t d) noexcept nogil:
+    """The total of a step over two rows, in an order that depends on `d` alone."""
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), f
+    cdef batch[real] total = splat(<real>0)
+    if d > FOLD_VECTORS * lanes:
+        return fold_spans(tag, x, y, d)
+    if d >= lanes:
+        return fold_span(tag, x, y, d)
+    for f in range(d):
+        total = step(tag, total, splat(x[f]), splat(y[f]))
+    return total.get(0)
 
 
 cdef double dot(const real* x, const real* y, Py_ssize_t d) noexcept nogil:
@@ -65,21 +94,27 @@ cdef struct Magnitudes:
     double peak  # NaN if any value is NaN or infinite
 
 
+cdef inline void take_size(batch[real]* found, batch[real] value) noexcept nogil:
+    """Into the least size, the peak, and bits that are NaN unless all were finite."""
+    cdef batch[real] size = vabs(value), zero = splat(<real>0)
+    found[0] = vmin(found[0], select(zero < size, size, splat(<real>INFINITY)))
+    found[1] = vmax(found[1], size)
+    found[2] = found[2] | size * zero
+
+
 cdef Magnitudes magnitudes(const real* values, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), f = 0
-    cdef batch[real] zero = splat(<real>0), endless = splat(<real>INFINITY), size
-    cdef batch[real] least = endless, peak = zero, poison = zero
-    while f < count:
-        if count < lanes:
-            size = vabs(splat(values[f]))
-            f += 1
-        else:
-            size = vabs(load(values + min(f, count - lanes)))
-            f += lanes
-        least = vmin(least, select(zero < size, size, endless))
-        peak = vmax(peak, size)
-        poison = poison + size * zero
-    return Magnitudes(reduce_min(least), reduce_max(peak) + reduce_add(poison))
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), f
+    cdef batch[real] found[3]
+    found[0] = splat(<real>INFINITY)
+    found[1] = found[2] = splat(<real>0)
+    if count < lanes:
+        for f in range(count):
+            take_size(found, splat(values[f]))
+    else:
+        for f in range(count // lanes):
+            take_size(found, load(values + f * lanes))
+        take_size(found, load(values + count - lanes))
+    return Magnitudes(reduce_min(found[0]), reduce_max(found[1]) + reduce_add(found[2]))
 
 
 cdef inline bint all_finite(const real* values, Py_ssize_t count) noexcept nogil:
@@ -107,10 +142,16 @@ cdef inline bint squares_are_safe(double total, real* kind) noexcept nogil:
         return 1e-150 < total < 1e150
 
 
+cdef inline void shorten(const real* row, Py_ssize_t d, double squares, real* out) noexcept nogil:
+    cdef real factor = <real>(1 / sqrt(squares))
+    cdef Py_ssize_t f
+    for f in range(d):
+        out[f] = row[f] * factor
+
+
 cdef double to_unit(const real* row, Py_ssize_t d, real* out) noexcept nogil:
     """Scale to length 1. Returns the new length: 1, or 0 for a zero row, or NaN if not finite."""
     cdef double peak, squares = dot(row, row, d)
-    cdef Py_ssize_t f
     if not squares_are_safe(squares, out):
         peak = magnitudes(row, d).peak
         if not peak > 0:
@@ -119,9 +160,7 @@ cdef double to_unit(const real* row, Py_ssize_t d, real* out) noexcept nogil:
         rescale(row, d, peak, out)
         row = out
         squares = dot(row, row, d)
-    cdef real factor = <real>(1 / sqrt(squares))
-    for f in range(d):
-        out[f] = row[f] * factor
+    shorten(row, d, squares, out)
     return 1
 
 
@@ -159,15 +198,16 @@ cdef double cosine(
 ) noexcept nogil:
     """NaN only if a row is not finite, or is zero and `blank` is NaN."""
     cdef double distance, lengths, yy = dot(y, y, d)
-    cdef bint safe = squares_are_safe(xx, spare) and squares_are_safe(yy, spare)
-    if safe:
+    if squares_are_safe(xx, spare) and squares_are_safe(yy, spare):
         distance = 1 - dot(x, y, d) / sqrt(xx * yy)
         if distance >= CLOSE_COSINE:
             return min(distance, 2.0)
-    lengths = to_unit(x, d, spare) * to_unit(y, d, spare + d)
-    if lengths != 1:
-        return blank + lengths
-    if not safe:
+        shorten(x, d, xx, spare)
+        shorten(y, d, yy, spare + d)
+    else:
+        lengths = to_unit(x, d, spare) * to_unit(y, d, spare + d)
+        if lengths != 1:
+            return blank + lengths
         distance = 1 - dot(spare, spare + d, d)
         if distance >= CLOSE_COSINE:
             return min(distance, 2.0)
@@ -227,13 +267,22 @@ cdef inline double dense_distance(
     Formula formula, const real* x, double xx, const real* y, Py_ssize_t d, real* spare
 ) noexcept nogil:
     """NaN as for `cosine`, which needs `xx` = x.x. `spare` has room for two rows."""
+    if formula.step != SQUARE:
+        return other_distance(formula, x, xx, y, d, spare)
+    cdef double total = fold(<Square*>NULL, x, y, d)
+    if (FLOAT32.safe_sum if sizeof(real) == 4 else FLOAT64.safe_sum) <= total < INFINITY:
+        return sqrt(total) if formula.root else total
+    if isfinite(total) or (all_finite(x, d) and all_finite(y, d)):
+        return rescaled_squares(x, y, d, formula.root, spare)
+    return NAN
+
+
+cdef double other_distance(
+    Formula formula, const real* x, double xx, const real* y, Py_ssize_t d, real* spare
+) noexcept nogil:
     cdef StepName name = formula.step
-    cdef double total, safe_sum = FLOAT32.safe_sum if sizeof(real) == 4 else FLOAT64.safe_sum
-    if name == SQUARE:
-        total = fold(<Square*>NULL, x, y, d)
-        if safe_sum <= total < INFINITY:
-            return sqrt(total) if formula.root else total
-    elif name == ABSOLUTE:
+    cdef double total
+    if name == ABSOLUTE:
         total = fold(<Absolute*>NULL, x, y, d)
     elif name == LARGEST:
         total = fold(<Largest*>NULL, x, y, d)
@@ -248,8 +297,6 @@ cdef inline double dense_distance(
 
     if not (isfinite(total) or (all_finite(x, d) and all_finite(y, d))):
         return NAN
-    if name == SQUARE:
-        return rescaled_squares(x, y, d, formula.root, spare)
     if name == PRODUCT and not isfinite(total):
         return 0.0 - rescaled_dot(x, y, d, spare)
     return total

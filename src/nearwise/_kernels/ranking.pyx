@@ -1,17 +1,115 @@
-# Putting neighbours in order. Comparing them mispredicts a branch at every other step, so they are
-# first dealt into as many buckets as there are neighbours, by where their key lies in the range.
+# Selecting and ordering by key. Comparing would mispredict a branch at every other step, so values
+# are counted a vector at a time, and neighbours are ordered by where their key lies in the range.
 cimport cython
-from libc.math cimport INFINITY
-from libc.stdint cimport int64_t, uint32_t
+from libc.math cimport INFINITY, NAN
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
-from libcpp.algorithm cimport is_sorted, sort
+from libcpp.algorithm cimport sort
 from libcpp.utility cimport pair
+
+from nearwise._kernels.simd cimport (
+    LANES32, VECTOR_BYTES, as_words, batch, load, load_words, real, reduce_add,
+    reduce_max, reduce_min, select, splat, vmax, vmin, where, words
+)
 
 ctypedef pair[double, int64_t] Neighbor  # key and id, ordered by both
 
 cdef enum:
-    FEW_NEIGHBORS = 24  # insertion orders so many fastest
-    MOST_DEALT = 1 << 20
+    FEW_NEIGHBORS = 6  # insertion orders so many fastest
+    COUNTED_BITS = 7  # up to 2 ** this many, counting each one's lower codes is fastest
+    CODE_BITS = 30 - COUNTED_BITS
+    DIGIT_BITS = 11  # at most; two digits make a code
+    MOST_CODED = 1 << 20
+    PADDING = 2 * LANES32  # the room that `value_at_rank` needs after the values
+    GROUP_VECTORS = 4
+    NARROWINGS = 6
+    BISECTIONS = 5  # between narrowings
+
+
+cdef struct Range:
+    double least, most
+
+
+cdef inline Range range_between(
+    const real* values, Py_ssize_t vectors, real low, real high
+) noexcept nogil:
+    """Of the values above `low` and up to `high`."""
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), v
+    cdef batch[real] top = splat(<real>INFINITY), bottom = splat(<real>-INFINITY), value
+    cdef batch[real] least = top, most = bottom
+    for v in range(vectors):
+        value = load(values + v * lanes)
+        least = vmin(least, select(splat(low) < value, value, top))
+        most = vmax(most, select(value <= splat(high), value, bottom))
+    return Range(reduce_min(least), reduce_max(most))
+
+
+cdef inline real count_up_to(const real* values, Py_ssize_t vectors, real limit) noexcept nogil:
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), v
+    cdef batch[real] one = splat(<real>1), even = splat(<real>0), odd = even
+    for v in range(vectors // 2):
+        even = even + where(load(values + 2 * v * lanes) <= splat(limit), one)
+        odd = odd + where(load(values + (2 * v + 1) * lanes) <= splat(limit), one)
+    return reduce_add(even + odd)
+
+
+cdef inline real value_at_low_rank(
+    const real* values, Py_ssize_t vectors, Py_ssize_t rank
+) noexcept nogil:
+    """The same among the least values of some groups, which few low values share."""
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), v, group
+    cdef batch[real] top = splat(<real>INFINITY), one = splat(<real>1), a = top, b = top
+    cdef batch[real] c = top, d = top, value
+    cdef batch[real] lower[GROUP_VECTORS]
+    cdef real least[GROUP_VECTORS * LANES32]
+    for v in range(vectors // 2):
+        a, c = c, vmin(load(values + 2 * v * lanes), a)
+        b, d = d, vmin(load(values + (2 * v + 1) * lanes), b)
+    if rank == 1:
+        return reduce_min(vmin(vmin(a, b), vmin(c, d)))
+    a.store(&least[0])
+    b.store(&least[lanes])
+    c.store(&least[2 * lanes])
+    d.store(&least[3 * lanes])
+    for v in range(GROUP_VECTORS):
+        lower[v] = splat(<real>0)
+    for group in range(GROUP_VECTORS * lanes):
+        for v in range(GROUP_VECTORS):
+            lower[v] = lower[v] + where(splat(least[group]) <= load(&least[v * lanes]), one)
+    value = top
+    for v in range(GROUP_VECTORS):
+        value = vmin(value, select(lower[v] < splat(<real>rank), top, load(&least[v * lanes])))
+    return reduce_min(value)
+
+
+cdef real value_at_rank(real* values, Py_ssize_t count, Py_ssize_t rank) noexcept nogil:
+    """One that `rank` values, or a few more, do not exceed. Infinite if too few are finite."""
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), _
+    cdef Py_ssize_t vectors = 2 * ceil_div(count, 2 * lanes)
+    cdef real low = -INFINITY, high = <real>(FLOAT32 if sizeof(real) == 4 else FLOAT64).largest
+    cdef real enough = <real>(rank + rank // 16 + 1), found = INFINITY, middle, within, start
+    cdef Range ends
+    splat(<real>NAN).store(values + count)
+    splat(<real>NAN).store(values + count + lanes)
+    if rank <= lanes:
+        return value_at_low_rank(values, vectors, rank)
+    for _ in range(NARROWINGS):
+        # Moving the ends onto values gets past outliers, and stops at ties.
+        ends = range_between(values, vectors, low, high)
+        start = <real>ends.least
+        high = <real>ends.most
+        if not start < high:
+            return high if count_up_to(values, vectors, high) >= rank else found
+        for _ in range(BISECTIONS):
+            middle = start / 2 + high / 2
+            within = count_up_to(values, vectors, middle)
+            if rank <= within <= enough:
+                return middle
+            if within < rank:
+                start = low = middle
+            else:
+                found = high = middle
+    return found
 
 
 cdef inline void insert(Neighbor* ordered, Py_ssize_t at, Neighbor found) noexcept nogil:
@@ -22,52 +120,142 @@ cdef inline void insert(Neighbor* ordered, Py_ssize_t at, Neighbor found) noexce
     ordered[at] = found
 
 
+cdef struct Ruler:
+    # A neighbour's code is its place from `low` on, by key or else by id.
+    double low, scale
+    bint by_id
+
+
+cdef inline int32_t code_of(Ruler* ruler, Neighbor* found) noexcept nogil:
+    cdef double value = <double>found.second if ruler.by_id else found.first
+    return <int32_t>((value - ruler.low) * ruler.scale)
+
+
+cdef inline Ruler ruler_for(Neighbor* found, Py_ssize_t count, int bits) noexcept nogil:
+    cdef double low = INFINITY, high = -INFINITY
+    cdef Py_ssize_t at
+    for at in range(count):
+        low = min(low, found[at].first)
+        high = max(high, found[at].first)
+    cdef bint by_id = low == high
+    if by_id:
+        low = INFINITY
+        high = -INFINITY
+        for at in range(count):
+            low = min(low, <double>found[at].second)
+            high = max(high, <double>found[at].second)
+    return Ruler(low, ((1 << bits) - 1) / (high - low), by_id)
+
+
 @cython.final
 @cython.internal
 cdef class Ranker(Owner):
     cdef Neighbor* spare
-    cdef uint32_t* ends
+    cdef int32_t* codes  # and as many again, for them in another order
+    cdef int32_t* starts  # of each value of the low digit, and of the high one
 
     @staticmethod
     cdef Ranker create(Py_ssize_t most):
         cdef Ranker self = Ranker.__new__(Ranker)
-        most = min(most, <Py_ssize_t>MOST_DEALT)
+        most = min(most, <Py_ssize_t>MOST_CODED)
         self.spare = <Neighbor*>self.allocate(most * sizeof(Neighbor))
-        self.ends = <uint32_t*>self.allocate((most + 1) * sizeof(uint32_t))
+        self.codes = <int32_t*>self.zeros(2 * (most + PADDING) * sizeof(int32_t))
+        self.starts = <int32_t*>self.allocate((2 << DIGIT_BITS) * sizeof(int32_t))
         return self
 
     cdef void order(self, Neighbor* found, Py_ssize_t count) noexcept nogil:
         cdef Py_ssize_t at
-        if count > FEW_NEIGHBORS and not (count <= MOST_DEALT and self.deal(found, count)):
+        if count <= FEW_NEIGHBORS:
+            for at in range(1, count):
+                insert(found, at, found[at])
+            return
+        cdef bint counted = count <= 1 << COUNTED_BITS
+        cdef int digit = 8 if count < 1024 else <int>DIGIT_BITS
+        cdef Ruler ruler = ruler_for(found, count, <int>CODE_BITS if counted else 2 * digit)
+        if count > MOST_CODED or not 0 < ruler.scale < INFINITY:
             sort(found, found + count)
             return
-        for at in range(1, count):
-            insert(found, at, found[at])
+        for at in range(count):
+            self.codes[at] = code_of(&ruler, found + at)
+        if counted:
+            self.order_by_counting(found, count)
+        else:
+            self.order_by_digits(found, count, digit)
+        self.order_equal_codes(found, count, &ruler)
 
-    cdef bint deal(self, Neighbor* found, Py_ssize_t count) noexcept nogil:
-        """Leaves each neighbour within a few places of its own, or says that it cannot."""
-        cdef double low = INFINITY, high = -INFINITY
-        cdef Py_ssize_t at, bucket, start = 0, size
-        cdef uint32_t* ends = self.ends
-        for at in range(count):
-            low = min(low, found[at].first)
-            high = max(high, found[at].first)
-        cdef double scale = (count - 1) / (high - low)
-        if not 0 < scale < INFINITY:
-            return False
-        memset(ends, 0, (count + 1) * sizeof(uint32_t))
-        for at in range(count):
-            ends[<Py_ssize_t>((found[at].first - low) * scale) + 1] += 1
-        for bucket in range(count):
-            ends[bucket + 1] += ends[bucket]
+    cdef inline void order_by_counting(self, Neighbor* found, Py_ssize_t count) noexcept nogil:
+        cdef int32_t* codes = self.codes
+        cdef int32_t* ranks = codes + count + PADDING
+        cdef words first, second, below_first, below_second
+        cdef Py_ssize_t at, v
         memcpy(self.spare, found, count * sizeof(Neighbor))
         for at in range(count):
-            bucket = <Py_ssize_t>((self.spare[at].first - low) * scale)
-            found[ends[bucket]] = self.spare[at]
-            ends[bucket] += 1
-        for bucket in range(count):
-            size = ends[bucket] - start
-            if size > FEW_NEIGHBORS and not is_sorted(found + start, found + start + size):
-                sort(found + start, found + start + size)
-            start += size
-        return True
+            codes[at] = codes[at] << COUNTED_BITS | <int32_t>at
+        for v in range(ceil_div(count, 2 * LANES32)):
+            first = load_words(codes + 2 * v * LANES32)
+            second = load_words(codes + (2 * v + 1) * LANES32)
+            below_first = below_second = words(0)
+            for at in range(count):
+                below_first = below_first - as_words(words(codes[at]) < first)
+                below_second = below_second - as_words(words(codes[at]) < second)
+            below_first.store(ranks + 2 * v * LANES32)
+            below_second.store(ranks + (2 * v + 1) * LANES32)
+        for at in range(count):
+            found[ranks[at]] = self.spare[at]
+
+    cdef inline void order_by_digits(
+        self, Neighbor* found, Py_ssize_t count, int digit
+    ) noexcept nogil:
+        """A radix sort."""
+        cdef int32_t base = 1 << digit, lower = 0, higher = 0, place
+        cdef int32_t* codes = self.codes
+        cdef int32_t* high_digits = codes + count
+        cdef int32_t* lows = self.starts
+        cdef int32_t* highs = lows + base
+        cdef Neighbor* spare = self.spare
+        cdef Py_ssize_t at
+        memset(lows, 0, 2 * base * sizeof(int32_t))
+        for at in range(count):
+            lows[codes[at] & base - 1] += 1
+            highs[codes[at] >> digit] += 1
+        for at in range(base):
+            lows[at], lower = lower, lower + lows[at]
+            highs[at], higher = higher, higher + highs[at]
+        for at in range(count):
+            place = lows[codes[at] & base - 1]
+            lows[codes[at] & base - 1] = place + 1
+            high_digits[place] = codes[at] >> digit
+            spare[place] = found[at]
+        for at in range(count):
+            place = highs[high_digits[at]]
+            highs[high_digits[at]] = place + 1
+            found[place] = spare[at]
+
+    cdef inline void order_equal_codes(
+        self, Neighbor* found, Py_ssize_t count, Ruler* ruler
+    ) noexcept nogil:
+        """They have kept the order that they came in, which is mostly right."""
+        cdef Py_ssize_t at = first_disorder(found, 1, count), start
+        cdef int32_t code
+        while at < count:
+            code = code_of(ruler, found + at)
+            start = at - 1
+            while start > 0 and code_of(ruler, found + start - 1) == code:
+                start -= 1
+            while at < count and code_of(ruler, found + at) == code:
+                at += 1
+            self.order(found + start, at - start)
+            at = first_disorder(found, at + 1, count)
+
+
+cdef inline Py_ssize_t first_disorder(
+    Neighbor* found, Py_ssize_t at, Py_ssize_t count
+) noexcept nogil:
+    """The first neighbour from `at` on that belongs before the one before it, or else the end."""
+    while at < count and not (  # ties would make short-circuit tests unpredictable
+        <int>(found[at].first < found[at - 1].first)
+        | <int>(found[at].first <= found[at - 1].first)
+        & <int>(found[at].second < found[at - 1].second)
+    ):
+        at += 1
+    return at

@@ -32,7 +32,8 @@ cdef class Rows:
     """A 2-D array whose rows are contiguous, aligned and in native byte order.
 
     Kernels count in positions: position p is row `order[p]`, or row p without an order.
-    Results name a row by its id, which is its row number plus `first_id`.
+    Results name a row by its id, which is its row number plus `first_id`. In each group of a
+    search's data, ids rise with position.
     Sparse rows are spans of their `entries`, about `row_entries` long.
     """
     # A bare buffer, as a memoryview would cost a tiny call a fifth of its time.
@@ -86,9 +87,21 @@ cdef class Rows:
         prefetch(row + size - 1)
 
 
+cdef inline bint has_type(Rows rows, const real* kind) noexcept nogil:
+    return rows.kind == (c"f" if sizeof(real) == 4 else c"d")
+
+
+cdef inline bint is_one_run(Rows rows, const real* kind) noexcept nogil:
+    """Whether the positions' values follow one another in memory, and have this type."""
+    return (
+        has_type(rows, kind) and rows.order == NULL
+        and rows.stride == rows.columns * <Py_ssize_t>sizeof(real)
+    )
+
+
 cdef inline const real* read_row(Rows rows, Py_ssize_t position, real* buffer) noexcept nogil:
     """The row itself if it has the wanted type, otherwise its copy in `buffer`."""
-    if rows.kind == (c"f" if sizeof(real) == 4 else c"d"):
+    if has_type(rows, buffer):
         return <const real*>rows.address(position)
     convert_row(rows, rows.address(position), buffer)
     return buffer

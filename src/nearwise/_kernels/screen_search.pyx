@@ -14,6 +14,7 @@ from nearwise._kernels.simd cimport (
 cdef enum:
     PREFETCH_BYTES = 2048  # how far ahead of refinement rows are fetched
     QUEUE_LENGTH = 16
+    FALLBACK_COST = 512  # of searching again for a query, in pairs of float tiles
     DOT_SLACK = 64  # epsilons of |x| |y| that two exact dot products can be wrong by
 
 
@@ -42,11 +43,12 @@ cdef class ScreenSearcher(Searcher):
     cdef Screen screen
     cdef Coder coder
     cdef Py_ssize_t k, capacity
+    cdef Py_ssize_t waste_cost  # of an exact distance, in pairs of float tiles
     cdef double guess_share, rounding_share
     cdef const char* upcoming  # the next block, fetched while this one is screened
     cdef Py_ssize_t upcoming_lines  # for each register tile
     cdef Py_ssize_t seen, active  # rows scanned so far; queries not retired
-    cdef bint hopeless  # every query of an earlier task retired
+    cdef bint hopeless  # nearly every query of an earlier task retired
     cdef BlockBounds block
     cdef Py_ssize_t start, stop
     cdef int32_t* codes
@@ -152,7 +154,9 @@ cdef class ScreenSearcher(Searcher):
         cdef Probe* probe = self.probes + slot
         if not (self.search.may_guess and 0 < self.k < probe.shortlist.count):
             return
-        cdef double guess = estimate_at_rank(&probe.shortlist, self.k) + probe.clipped
+        cdef double guess = probe.clipped + value_at_rank(
+            probe.shortlist.estimates, probe.shortlist.count, self.k
+        )
         cdef double spread = 2 * probe.error
         if not self.screen.frame.by_differences:
             spread *= 2 * (min(probe.norm, probe.radius) + probe.error)
@@ -164,12 +168,14 @@ cdef class ScreenSearcher(Searcher):
     cdef void review(self, Py_ssize_t slot) noexcept nogil:
         """Make room in a shortlist: by a tighter guess, or else by exact distances."""
         cdef Probe* probe = self.probes + slot
-        cdef Py_ssize_t at, rows
+        cdef Py_ssize_t at, rows = self.task.j1 - self.task.j0
         self.narrow(slot)
         cdef bint crowded = probe.shortlist.count > self.capacity * 3 // 4
-        # Matches within a radius may only be bunched in these blocks, unless the data is short.
-        rows = self.seen + self.block_rows if self.k else self.task.j1 - self.task.j0
-        if crowded and probe.shortlist.count > rows // 5:
+        # Matches within a radius would need their exact distances on float tiles too.
+        cdef Py_ssize_t waste = probe.wasted + (probe.shortlist.count - 4 * self.k if self.k else 0)
+        if waste * self.waste_cost > (rows + self.seen) // 2 + FALLBACK_COST or (
+            crowded and probe.shortlist.count > (self.seen + self.block_rows if self.k else rows) // 5
+        ):
             self.retire(slot)
         elif crowded or not self.search.may_guess:
             for at in range(probe.shortlist.count):
@@ -177,9 +183,6 @@ cdef class ScreenSearcher(Searcher):
             self.refine_queue(0)
             probe.shortlist.count = 0
             self.tighten(slot)
-            # A wasted distance costs as much as ten pairs of float tiles.
-            if probe.wasted > (self.task.j1 - self.task.j0) // 64 + self.seen // 10 + 4 * self.k:
-                self.retire(slot)
         probe.review_at = self.next_review(probe.shortlist.count)
 
     cdef inline void enqueue(self, Py_ssize_t slot, Py_ssize_t position) noexcept nogil:
@@ -252,15 +255,15 @@ cdef class ScreenSearcher(Searcher):
         cdef Py_ssize_t slot
         cdef uint8_t* outcome
         self.refine_queue(0)
-        self.collector.settle()
         for slot in range(self.collector.count):
             if self.probes[slot].retired:
                 continue
+            self.collector.settle(slot)
             outcome = self.search.outcomes + self.collector.start + slot
             # A guess was right if k exact distances are within it.
             if self.certain_bound(slot) > self.probes[slot].guess and outcome[0] == ANSWERED:
                 outcome[0] = BAD_GUESS
-        self.hopeless |= self.active == 0 and self.collector.count >= 32
+        self.hopeless |= 8 * self.active <= self.collector.count >= 32
 
 
 cdef inline floats lower_bounds(

@@ -1,10 +1,7 @@
 # A pass of a search over some data: a filter skips rows, and `Searcher.refine` decides the rest.
 cimport cython
-from libc.math cimport INFINITY
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t
 from libcpp.numeric cimport gcd
-
-from nearwise._kernels.simd cimport VECTOR_BYTES, load, lowest_bit, real, splat
 
 cpdef enum:  # the outcomes of a pass for a query
     ANSWERED
@@ -26,7 +23,7 @@ cdef class Searcher(Worker):
     cdef double sign
     cdef bint zero_is_best, revisits, narrowed
     cdef Py_ssize_t block_rows, block_stride, turn
-    cdef Py_ssize_t resume_slot  # set by a scan that was late, to go on from there
+    cdef Py_ssize_t resume_slot  # set by a scan or an end that was late, to go on from there
     cdef Py_ssize_t next_start  # of the block after this one
 
     cdef void begin(self) noexcept nogil:
@@ -55,14 +52,17 @@ cdef class Searcher(Worker):
         cdef Py_ssize_t start = (first + self.turn * self.block_stride % blocks) * self.block_rows
         cdef Py_ssize_t stop = min(start + self.block_rows, self.task.j1)
         self.next_start = (first + (self.turn + 1) * self.block_stride % blocks) * self.block_rows
+        cdef Py_ssize_t turns = blocks * (2 if self.revisits else 1)
         if self.turn < blocks:
             self.scan(max(start, self.task.j0), stop)
-        else:
+        elif self.turn < turns:
             self.revisit(max(start, self.task.j0), stop, self.turn == blocks)
         self.turn += self.resume_slot == 0
-        if self.turn < blocks * (2 if self.revisits else 1):
+        if self.turn < turns:
             return False
         self.end()
+        if self.resume_slot:
+            return False
         self.collector.end()
         return True
 
@@ -187,6 +187,7 @@ cdef class Search:
         cdef Py_ssize_t n = self.measure.queries.count, m = self.measure.data.count, slots = 0, g
         cdef const int64_t[:, ::1] table = groups
         cdef double work = 0
+        self.results.contested = False
         if groups is None:
             slots = self.divide(schedule, skipper, Task(0, n, 0, m, 0), threads, 1)
         else:
@@ -215,6 +216,7 @@ cdef class Search:
         if n < crew * fewest and skipper.splits_data():
             most = even_share(n, most, 1)
             schedule.add(whole, most, ceil_div(m, crew))
+            self.results.contested |= crew > 1
             return most
         cdef Py_ssize_t least = ceil_div(n, round_up(max(1, n // fewest), crew)), size, largest = 0
         cdef Task task = whole
@@ -247,108 +249,3 @@ cdef inline Task group_task(const int64_t* row) noexcept:
 
 cdef inline double pair_count(Task task) noexcept:
     return <double>(task.i1 - task.i0) * (task.j1 - task.j0)
-
-
-@cython.final
-cdef class FloatTiles(Filter):
-    """Skips rows by their distance from the tiles. It suits any data and prepares nothing."""
-
-    cdef Py_ssize_t most_queries(self, Search search, Py_ssize_t threads) noexcept:
-        return search.measure.query_block_rows(threads)
-
-    cdef Py_ssize_t fewest_queries(self, Search search) noexcept:
-        return 512 if search.measure.data.count > 16384 else 48
-
-    cdef Searcher searcher(self, Search search, Py_ssize_t slots):
-        cdef TileSearcher searcher = TileSearcher.__new__(TileSearcher)
-        cdef Py_ssize_t rows = search.measure.data_block_rows(1024)
-        searcher.tiles = search.measure.tiles(searcher, slots, rows)
-        searcher.pairs = searcher.tiles.pairs
-        searcher.block_rows = rows
-        searcher.strip = searcher.allocate(TILE_QUERIES * rows * search.measure.precision.size)
-        return searcher
-
-
-@cython.final
-@cython.internal
-cdef class TileSearcher(Searcher):
-    cdef Tiles tiles
-    cdef void* strip
-
-    cdef void begin(self) noexcept nogil:
-        cdef Task task = self.task
-        cdef bint thin = self.pairs.measure.too_thin(task.i1 - task.i0, task.j1 - task.j0)
-        self.tiles.load_queries(task.i0, task.i1, thin)
-
-    cdef void scan(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        if self.resume_slot == 0:
-            self.pairs_done += self.collector.count * (stop - start)
-            self.tiles.load_data(start, stop)
-        if self.tiles.by_pairs:
-            self.scan_pairs(start, stop)
-        elif self.pairs.measure.precision.single:
-            scan_tiles(self, start, stop - start, <float*>self.strip)
-        else:
-            scan_tiles(self, start, stop - start, <double*>self.strip)
-
-    cdef void scan_pairs(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        cdef Py_ssize_t slot, position, first = self.resume_slot
-        self.resume_slot = 0
-        for slot in range(first, self.collector.count):
-            if slot > first + 2 and self.is_late():
-                self.resume_slot = slot
-                return
-            for position in range(start, stop):
-                if self.data.order != NULL and position + 4 < stop:
-                    self.data.fetch(position + 4)
-                if self.admits(slot, position):
-                    self.offer(slot, position, self.sign * self.pairs.distance_within(
-                        self.collector.start + slot, position,
-                        self.limit(slot) if self.sign > 0 else INFINITY
-                    ))
-
-
-cdef void scan_tiles(
-    TileSearcher searcher, Py_ssize_t start, Py_ssize_t count, real* strip
-) noexcept nogil:
-    cdef Py_ssize_t slot, in_tile, first = searcher.resume_slot, slots = searcher.collector.count
-    searcher.resume_slot = 0
-    for slot in range(first, slots):
-        in_tile = slot % TILE_QUERIES
-        if in_tile == 0:
-            if searcher.fault != NO_FAULT or (slot > first and searcher.is_late()):
-                searcher.resume_slot = slot
-                return
-            searcher.tiles.fill(
-                searcher.collector.start + slot, min(slots - slot, <Py_ssize_t>TILE_QUERIES), start,
-                strip, searcher.block_rows
-            )
-        scan_values(searcher, slot, start, count, strip + in_tile * searcher.block_rows)
-
-
-cdef inline void scan_values(
-    TileSearcher searcher, Py_ssize_t slot, Py_ssize_t start, Py_ssize_t count, const real* values
-) noexcept nogil:
-    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), first = 0, j
-    cdef double limit = searcher.limit(slot)
-    cdef real sign = <real>searcher.sign, reach = <real>searcher.tiles.reach(limit)
-    cdef uint64_t hits
-    while first < count:
-        hits = (splat(sign) * load(values + first) <= splat(reach)).mask()
-        while hits:
-            j = first + lowest_bit(hits)
-            hits &= hits - 1
-            if (
-                j < count
-                and sign * values[j] <= reach
-                and searcher.admits(slot, start + j)
-                and not searcher.loses_tie(slot, start + j)
-                and searcher.offer(
-                    slot, start + j,
-                    sign * values[j] if searcher.tiles.exact else searcher.key(slot, start + j)
-                )
-                and searcher.limit(slot) < limit
-            ):
-                limit = searcher.limit(slot)
-                reach = <real>searcher.tiles.reach(limit)
-        first += lanes

@@ -11,14 +11,15 @@ import numpy as np
 cdef enum:
     STRING_BLOCK_WORK = 1 << 27  # some 10 ms
     STRING_BLOCK_SIDE = 512
-    FEWEST_STRINGS = 8  # on a side, for a block to repay reading the other
+    LEAST_SIDE = 96  # with fewer, RapidFuzz's vectors are not full
+    FEWEST_PAIRS = 64  # for a block to repay the call
 
 
 @cython.final
 cdef class StringMeasure(Measure):
     """Rows are (start, stop) in `entries.letters`, and `row_entries` is the work of a pair.
 
-    `fill(x, y, out)` gives the distances between two lists of `entries.texts`.
+    `fill(x, y, out=)` gives the distances between two lists of `entries.texts`.
     """
     cdef Scorer scorer
     cdef object fill
@@ -51,18 +52,32 @@ cdef class StringMeasure(Measure):
         return tiles
 
     cdef Py_ssize_t query_block_rows(self, Py_ssize_t threads) noexcept:
-        return self.side
+        return min(self.longest_side(self.data), <Py_ssize_t>DATA_BLOCK_ROWS)
 
     cdef Py_ssize_t data_block_rows(self, Py_ssize_t most) noexcept:
-        return round_up(min(self.side, self.data.count), LANES64)
+        return round_up(min(self.longest_side(self.queries), most, self.data.count), LANES64)
+
+    cdef inline Py_ssize_t longest_side(self, Rows other) noexcept:
+        return self.side * self.side // max(1, min(self.side, other.count))
+
+    cdef Task matrix_task(self, Py_ssize_t threads) noexcept:
+        """As near to a square as can be, since RapidFuzz reads both sides anew."""
+        cdef Py_ssize_t n = self.queries.count, m = self.data.count
+        cdef Py_ssize_t pairs = n * m // (1 if threads == 1 else 2 * threads)
+        cdef Py_ssize_t side = max(<Py_ssize_t>sqrt(<double>pairs), <Py_ssize_t>LEAST_SIDE)
+        cdef Py_ssize_t queries = min(side * side // min(side, m), self.query_block_rows(threads))
+        cdef Py_ssize_t rows = min(side * side // min(side, n), self.longest_side(self.queries))
+        return Task(0, even_share(n, queries, 1), 0, even_share(m, rows, 1), 0)
 
     cdef bint too_thin(self, Py_ssize_t queries, Py_ssize_t rows) noexcept nogil:
-        return min(queries, rows) < FEWEST_STRINGS
+        return queries <= 2 or queries * rows < FEWEST_PAIRS
 
 
 cdef list texts_of(Rows rows, Py_ssize_t start, Py_ssize_t stop):
     cdef list texts = rows.entries.texts
-    return [texts[rows.row_number(position)] for position in range(start, stop)]
+    if rows.order == NULL:
+        return texts[start:stop]
+    return [texts[rows.order[position]] for position in range(start, stop)]
 
 
 @cython.final
@@ -81,8 +96,10 @@ cdef class StringTiles(Tiles):
                 self.pairs.fault[0] = RAISED
 
     cdef fill_block(self, StringMeasure measure):
-        x, y = texts_of(measure.queries, self.i0, self.i1), texts_of(measure.data, self.j0, self.j1)
-        measure.fill(x, y, self.storage[: len(x) * len(y)].reshape(len(x), len(y)))
+        x = y = texts_of(measure.queries, self.i0, self.i1)  # one list halves RapidFuzz's work
+        if measure.queries is not measure.data or self.i0 != self.j0 or self.i1 != self.j1:
+            y = texts_of(measure.data, self.j0, self.j1)
+        measure.fill(x, y, out=self.storage[: len(x) * len(y)].reshape(len(x), len(y)))
 
     cdef void compute(
         self, Py_ssize_t i, Py_ssize_t count, Py_ssize_t first, void* out, Py_ssize_t stride

@@ -9,6 +9,7 @@ from nearwise._kernels.simd cimport (
 )
 
 cdef enum:
+    FEW_DIRECTIONS = 2  # with so few columns, too many unit rows are close for 1 - u.v to pay
     WRITE_AHEAD = 6  # panels; with few columns, waiting for output lines is most of the time
 
 cdef double CLOSE_PLACES = 1e-7  # 1 - cos, about 3 km; closer unit vectors keep under 12 digits
@@ -63,7 +64,7 @@ cdef class DenseMeasure(Measure):
     cdef Rows centre
 
     def __cinit__(self, formula, queries, data, single, bint expanded=False, Rows centre=None):
-        self.expanded = expanded
+        self.expanded = expanded and (self.columns > FEW_DIRECTIONS or not self.formula.unit_rows)
         self.centre = centre
 
     cdef Pairs pairs(self, Worker worker):
@@ -92,6 +93,7 @@ cdef class DenseTiles(Tiles):
     cdef bint transformed
     cdef Block queries, data
     cdef Py_ssize_t stride  # between loaded queries
+    cdef Py_ssize_t first_copied  # the slots before it are read where they lie
     cdef void* staged  # a panel's rows, converted or transformed
     cdef void* unmapped  # one converted row, then the centre
 
@@ -160,9 +162,9 @@ cdef class DenseTiles(Tiles):
 
     cdef void prepare_queries(self) noexcept nogil:
         if self.measure.precision.single:
-            copy_queries(self, <float*>self.queries.values)
+            copy_queries(self, self.measure.queries, <float*>self.queries.values)
         else:
-            copy_queries(self, <double*>self.queries.values)
+            copy_queries(self, self.measure.queries, <double*>self.queries.values)
 
     cdef void prepare_data(self) noexcept nogil:
         if self.measure.precision.single:
@@ -259,23 +261,30 @@ cdef void size_up(
             tiles.pairs.fault[0] = BAD_VALUE
 
 
-cdef void copy_queries(DenseTiles tiles, real* values) noexcept nogil:
+cdef void copy_queries(DenseTiles tiles, Rows queries, real* values) noexcept nogil:
+    """Where they can be read in place, only those from which a tile would run off the end."""
     cdef Py_ssize_t q, f, d = tiles.measure.columns, count = tiles.i1 - tiles.i0
     cdef real* terms = <real*>tiles.queries.terms
     cdef real* bulks = <real*>tiles.queries.bulks
+    cdef bint in_place = not tiles.transformed and tiles.stride == d and is_one_run(queries, values)
+    cdef Py_ssize_t first = max(0, count - TILE_QUERIES + 1) if in_place else 0
     cdef const real* row
     cdef real* target
-    for q in range(count):
-        target = values + q * tiles.stride
-        row = tile_row(tiles, tiles.measure.queries, tiles.i0 + q, target, terms + q, bulks + q)
+    tiles.first_copied = first
+    memset(terms, 0, (count + TILE_QUERIES) * sizeof(real))
+    memset(bulks, 0, (count + TILE_QUERIES) * sizeof(real))
+    for q in range(first, count):
+        target = values + (q - first) * tiles.stride
+        row = tile_row(tiles, queries, tiles.i0 + q, target, terms + q, bulks + q)
         if row != target:
             memcpy(target, row, d * sizeof(real))
         for f in range(d, tiles.stride):
             target[f] = 0
-    memset(values + count * tiles.stride, 0, (TILE_QUERIES - 1) * tiles.stride * sizeof(real))
-    for q in range(count, count + TILE_QUERIES - 1):
-        terms[q] = bulks[q] = 0
-    size_up(tiles, &tiles.queries, values, count * tiles.stride)
+    memset(
+        values + (count - first) * tiles.stride, 0, (TILE_QUERIES - 1) * tiles.stride * sizeof(real)
+    )
+    row = <const real*>queries.address(tiles.i0) if in_place else values
+    size_up(tiles, &tiles.queries, row, count * tiles.stride)
 
 
 cdef void pack_panels(DenseTiles tiles, real* panels) noexcept nogil:
@@ -305,7 +314,9 @@ cdef inline void fill_by_step(
 ) noexcept nogil:
     cdef Py_ssize_t width = PANEL_BYTES // sizeof(real), d = tiles.measure.columns
     cdef Py_ssize_t j = first - first % width, slot = i - tiles.i0, q, used
-    cdef const real* x = <const real*>tiles.queries.values + slot * tiles.stride
+    cdef const real* x = <const real*>tiles.measure.queries.address(i)
+    if slot >= tiles.first_copied:
+        x = <const real*>tiles.queries.values + (slot - tiles.first_copied) * tiles.stride
     cdef const real* panel
     cdef bint plain = tiles.is_plain(), root = tiles.finish.root, at_risk
     cdef batch[real] sums[TILE_VECTORS]

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from nearwise._inputs.dense import Columns
+from nearwise._kernels import engine
 from nearwise._metrics.catalogue import Metric
 from nearwise._metrics.whitening import unit_diagonal
 from nearwise._types import Array
 
-Bands = Callable[[], Iterator[Array]]  # each call gives all the rows again, in float64
+Bands = Callable[[], Iterator[Array]]  # each call gives all the rows again, contiguous float64
 
 BY_COLUMN = ("w", "V", "VI")
 _SCALINGS = ("minmax", "zscore")
@@ -103,17 +104,12 @@ def _check_scale(value: Any, width: int) -> str | tuple[Array, Array]:
     return offset, spread
 
 
-def _by_column(band: Array) -> Array:
-    """NumPy is slow to reduce over short rows."""
-    return np.asfortranarray(band) if band.shape[1] < 32 else band
-
-
 def _ranges(bands: Bands, width: int) -> tuple[Array, Array]:
     """Of the known values. A column with none is all 0."""
-    low = high = np.full(width, np.nan)
-    for band in map(_by_column, bands()):
-        low, high = np.fmin(low, np.fmin.reduce(band)), np.fmax(high, np.fmax.reduce(band))
-    return np.nan_to_num(low), np.nan_to_num(high)
+    low, high = np.full(width, np.inf), np.full(width, -np.inf)
+    for band in bands():
+        engine.widen_ranges(band, low, high)
+    return np.where(low <= high, low, 0), np.where(low <= high, high, 0)
 
 
 def _moments(bands: Bands, width: int, cross: bool) -> tuple[Array, Array, Array, Array]:
@@ -125,19 +121,13 @@ def _moments(bands: Bands, width: int, cross: bool) -> tuple[Array, Array, Array
     low, high = _ranges(bands, width)
     unit = np.ldexp(1.0, np.frexp(high / 2 - low / 2)[1].clip(-1000, 1000))
     count, mean, sums = np.zeros(width), np.zeros(width), np.zeros((width,) * (1 + cross))
-    for band in map(_by_column, bands()):
-        band = band / unit - low / unit
-        unknown = np.isnan(band)
-        added = len(band) - unknown.sum(axis=0) if unknown.any() else np.full(width, len(band))
-        band[unknown] = 0
-        middle = band.sum(axis=0) / added.clip(1)
-        band -= middle
-        band[unknown] = 0
+    for band in bands():
+        offsets, added, middle, squares = engine.centre_columns(band, low, 1 / unit)
         shift, share = middle - mean, added / (count + added).clip(1)
         if cross:
-            sums += band.T @ band + np.outer(shift, shift) * count * share
+            sums += offsets.T @ offsets + np.outer(shift, shift) * count * share
         else:
-            sums += (band * band).sum(axis=0) + shift * shift * count * share
+            sums += squares + shift * shift * count * share
         mean += shift * share
         count += added
     return count, low + mean * unit, unit, sums

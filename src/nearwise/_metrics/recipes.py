@@ -134,7 +134,8 @@ def cosine(width: int, w: Array | None = None) -> Recipe:
 
 def correlation(width: int, w: Array | None = None) -> Recipe:
     formula = engine.Formula(unit_rows=True, blank=math.nan)
-    return Recipe(formula, partial(transforms.centred, w=w), keeps_zeros=False)
+    transform = engine.centred_rows if w is None else partial(transforms.centred, w)
+    return Recipe(formula, transform, keeps_zeros=False)
 
 
 def spearman(width: int) -> Recipe:
@@ -159,7 +160,7 @@ def jensenshannon(width: int, base: float = math.e) -> Recipe:
     rule = engine.Rule("jensenshannon", total=mass * math.log(base))
     return Recipe(
         engine.Formula(rule=rule),
-        partial(transforms.halves, mass),
+        partial(engine.halved_rows, mass),
         lambda *entries: transforms.sparse_shares(*entries) * (mass / 2),
         needs_double=width > _SINGLE_COLUMNS,
         explain=transforms.no_distribution,
@@ -170,7 +171,7 @@ def on_roots(link: str, width: int) -> Recipe:
     """The roots of a distribution are a unit vector, and their cosine is Bhattacharyya's sum."""
     return Recipe(
         engine.Formula(unit_rows=True, link=link),
-        lambda rows: np.sqrt(transforms.shares(rows)),
+        lambda rows: np.sqrt(engine.share_rows(rows)),
         lambda *entries: np.sqrt(transforms.sparse_shares(*entries)),
         explain=transforms.no_distribution,
     )

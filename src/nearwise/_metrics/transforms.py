@@ -10,16 +10,8 @@ from typing import Any
 import numpy as np
 
 from nearwise._grouping import equal_runs
+from nearwise._kernels import engine
 from nearwise._types import Array
-
-_LEAST_HALF = 2.0**-126  # stands in for 0, so that every logarithm is finite in float32
-
-
-def _near_one(rows: Array) -> Array:
-    """Scaled exactly, so that sums can neither overflow nor underflow."""
-    _, exponents = np.frexp(abs(rows).max(axis=1, keepdims=True))
-    extreme = abs(exponents) > 40
-    return np.ldexp(rows, -exponents * extreme) if extreme.any() else rows
 
 
 def rescaled(offset: Array, spread: Array, rows: Array) -> Array:
@@ -27,19 +19,16 @@ def rescaled(offset: Array, spread: Array, rows: Array) -> Array:
 
 
 def weighted(roots: Array, rows: Array) -> Array:
-    return _near_one(_near_one(rows * (roots > 0)) * roots)
+    return engine.rows_near_one(engine.rows_near_one(rows * (roots > 0)) * roots)
 
 
-def centred(rows: Array, w: Array | None = None) -> Array:
-    """Taking off one of the values first makes the mean accurate, and constant rows exactly 0."""
-    if w is None:
-        rows = _near_one(rows)
-        rows = rows - rows[:, :1]
-        return np.asarray(rows - rows.mean(axis=1, keepdims=True))
+def centred(w: Array, rows: Array) -> Array:
+    """As `engine.centred_rows`, with weights."""
     w = w / w.max()
-    rows = _near_one(rows * (w > 0))
+    rows = engine.rows_near_one(rows * (w > 0))
     rows = rows - rows[:, [w.argmax()]]
-    return _near_one((rows - (rows * w).sum(axis=1, keepdims=True) / w.sum()) * np.sqrt(w))
+    rows -= (rows * w).sum(axis=1, keepdims=True) / w.sum()
+    return engine.rows_near_one(rows * np.sqrt(w))
 
 
 def centred_ranks(rows: Array) -> Array:
@@ -54,27 +43,12 @@ def centred_ranks(rows: Array) -> Array:
     return result
 
 
-def shares(rows: Array) -> Array:
-    rows = _near_one(rows)
-    totals = rows.sum(axis=1, keepdims=True)
-    totals[rows.min(axis=1) < 0] = np.nan
-    return np.asarray(rows / totals)
-
-
 def sparse_shares(values: Array, columns: Array, indptr: Array) -> Array:
     """For rows that are not empty."""
     lengths = np.diff(indptr)
     _, exponents = np.frexp(np.maximum.reduceat(values, indptr[:-1]))
     values = np.ldexp(values, np.repeat(-exponents, lengths))
     return np.asarray(values / np.repeat(np.add.reduceat(values, indptr[:-1]), lengths))
-
-
-def halves(mass: float, rows: Array) -> Array:
-    """Half of each row's distribution of `mass`, and its terms as `Rule` takes them."""
-    values = np.maximum(shares(rows) * (mass / 2), _LEAST_HALF)
-    terms = values * np.log2(2 * values)
-    total = terms.sum(axis=1)
-    return np.column_stack([values, total, total, abs(terms).sum(axis=1) + mass / 2])
 
 
 def kl(rows: Array) -> Array:

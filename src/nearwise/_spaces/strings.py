@@ -1,5 +1,6 @@
 """Strings. RapidFuzz computes every distance; the kernels only choose the pairs of a search."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,12 +30,13 @@ class StringSpace(Space):
     kind = "strings"
 
     def __init__(self, metric: Metric, params: dict[str, Any], width: int, recipe: Recipe) -> None:
-        from rapidfuzz import distance
+        from rapidfuzz import distance, process
 
         super().__init__(metric, params, width, recipe)
         module, normalize = getattr(distance, _MODULES[metric.name]), params.get("normalize", False)
         self._scorer = engine.Scorer(metric.name, module.distance, normalize)
-        self._function = module.normalized_distance if normalize else module.distance
+        function = module.normalized_distance if normalize else module.distance
+        self._matrix = partial(process.cdist, scorer=function)
 
     def adopt(self, source: Strings, name: str, remember: bool) -> Rows:
         return source.processed(self.params.get("processor"), name)
@@ -63,12 +65,7 @@ class StringSpace(Space):
     def measure(
         self, queries: engine.Rows, data: engine.Rows, single: bool, tile_work: int = 0
     ) -> engine.Measure:
-        return engine.StringMeasure(self.formula, queries, data, single, self._scorer, self._fill)
-
-    def _fill(self, x: list[str], y: list[str], out: Array) -> None:
-        from rapidfuzz.process import cdist
-
-        cdist(x, y, scorer=self._function, out=out)
+        return engine.StringMeasure(self.formula, queries, data, single, self._scorer, self._matrix)
 
     def filters(self, farthest: bool) -> tuple[FilterName, ...]:
         return () if farthest else ("letters",)
