@@ -17,7 +17,7 @@ TREE_PEERS = ("ckdtree", "pykdtree", "quitefastmst")
 @dataclass(frozen=True)
 class Job:
     name: str
-    call: str  # cdist, pdist, knn, within, or single: one query at a time on an index
+    call: str  # cdist, pdist, paired, knn, within, or single: one query at a time on an index
     load: Callable[[], inputs.Pair]
     target: float
     peers: tuple[str, ...]
@@ -27,6 +27,7 @@ class Job:
     radius: float | None = None  # or the radius itself
     ours: str = "nearwise"
     params: dict[str, Any] = field(default_factory=dict)
+    variant: str = ""  # of cdist: similarity or blocks. Of a search: index, built beforehand
 
 
 def _matrix(metric: str, columns: int, dtype: str, target: float, limit: str) -> Job:
