@@ -33,6 +33,7 @@ else:
         "-fno-wrapv",
         "-fno-strict-aliasing",
         "-ffp-contract=off",  # inlined copies of one routine must round alike
+        "-DCYTHON_INLINE=inline __attribute__((always_inline))",  # in so large a file, gcc stops
         "-fvisibility=hidden",  # or template code merges across modules, and AVX2 leaks
     ]
     IF_ACCEPTED = [

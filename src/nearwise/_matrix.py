@@ -16,7 +16,6 @@ from nearwise._types import Array
 Report = Callable[[int], None] | None
 
 PAIR_WORK = 8  # finishing and writing a distance costs about this many column steps
-_TILED_FROM = 4  # with fewer rows on a side, dense kernels may go pair by pair, and round otherwise
 _PADDED_RUN = 4096  # rows of the other side that a padded one meets at a time
 
 
@@ -90,7 +89,8 @@ class Matrix:
 
     def fill(self, x: Run, y: Run, out: Array, threads: int, report: Report) -> None:
         """The block where two runs of rows meet."""
-        tiled_from = _TILED_FROM if isinstance(self.space, DenseSpace) else 1
+        # A thinner block might go pair by pair where the whole does not, and round otherwise.
+        tiled_from = engine.MOST_THIN + 1 if isinstance(self.space, DenseSpace) else 1
         least = [min(size, tiled_from) for size in self.shape]
         if x.size >= least[0] and y.size >= least[1]:
             engine.fill_matrix(self._measure(x, y), engine.RECTANGLE, out, threads, report)

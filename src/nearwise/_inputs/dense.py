@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from nearwise._kernels import engine
 from nearwise._types import Array, Data
 
 _EXACT_INTEGERS = 2**53  # float64 holds every integer up to here
@@ -118,10 +119,15 @@ def kernel_ready(array: Array) -> Array:
 
 def clean_copy(array: Array) -> Array:
     copy = np.empty(array.shape, kernel_type(array))
-    # Bands that fit the cache make NumPy's transposing copy several times faster.
-    with np.errstate(over="ignore"):
-        for rows in slices(array, max(1 << 16, 16 * array.shape[1])):
-            copy[rows] = array[rows]
+    by_columns = array.dtype in _KERNEL_TYPES and array.strides[0] == array.itemsize >= 4
+    # Bands that fit the cache make NumPy's own transposing copy several times faster.
+    for rows in slices(array, max(1 << 16, 64 * array.shape[1])):
+        if by_columns and array.flags.aligned:
+            floats = f"f{array.itemsize}"
+            engine.rows_from_columns(array[rows].T.view(floats), copy[rows].view(floats))
+        else:
+            with np.errstate(over="ignore"):
+                copy[rows] = array[rows]
     return copy
 
 

@@ -11,6 +11,7 @@ from nearwise._kernels.simd cimport (
 )
 
 cdef double WAVE_SECONDS = 0.05  # signals and progress are handled between waves
+cdef Py_ssize_t CLOCKED_STEPS = 10_000
 
 
 class BadValue(ValueError):
@@ -29,6 +30,7 @@ cdef class Worker(Owner):
     cdef Py_ssize_t step  # 0 at the start of a task
     cdef int64_t pairs_done
     cdef double deadline
+    cdef Py_ssize_t unclocked  # column steps since the clock was read
     cdef Fault fault
     cdef list errors  # what Python code RAISED
 
@@ -40,6 +42,15 @@ cdef class Worker(Owner):
     cdef inline bint is_late(self) noexcept nogil:
         """Whether the wave is over. A step whose cost is hard to foresee should then end."""
         return seconds() > self.deadline
+
+    @cython.final
+    cdef inline bint is_late_after(self, Py_ssize_t steps) noexcept nogil:
+        """The same after so many more column steps, for loops whose turns may be very short."""
+        self.unclocked += steps
+        if self.unclocked < CLOCKED_STEPS:
+            return False
+        self.unclocked = 0
+        return self.is_late()
 
 
 @cython.final

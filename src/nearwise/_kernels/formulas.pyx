@@ -1,7 +1,7 @@
 # A metric as the kernels see it: a row transform, a step per column, and a finish.
 cimport cython
 
-from nearwise._kernels.simd cimport batch, fma, real, reduce_add, reduce_max, vabs, vmax
+from nearwise._kernels.simd cimport VECTOR_BYTES, batch, fma, real, vabs, vmax, zip_hi, zip_lo
 
 # Tag types pick a step at compile time.
 ctypedef struct Square:
@@ -61,11 +61,27 @@ cdef inline batch[real] merge(Step* tag, batch[real] a, batch[real] b) noexcept 
         return a + b
 
 
+cdef inline batch[real] merge_halves(Step* tag, batch[real] a, batch[real] b) noexcept nogil:
+    """Each vector's low half joined with its high half, the two taking lanes in turn."""
+    return merge(tag, zip_lo(a, b), zip_hi(a, b))
+
+
 cdef inline real merge_lanes(Step* tag, batch[real] totals) noexcept nogil:
-    if Step is Largest:
-        return reduce_max(totals)
-    else:
-        return reduce_add(totals)
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real)
+    while lanes > 1:
+        totals = merge_halves(tag, totals, totals)
+        lanes //= 2
+    return totals.get(0)
+
+
+cdef inline batch[real] merge_each(Step* tag, batch[real]* totals) noexcept nogil:
+    """Lane v is `merge_lanes` of totals[v], to the bit. It overwrites them."""
+    cdef Py_ssize_t half = VECTOR_BYTES // sizeof(real) // 2, v
+    while half:
+        for v in range(half):
+            totals[v] = merge_halves(tag, totals[v], totals[half + v])
+        half //= 2
+    return totals[0]
 
 
 @cython.final

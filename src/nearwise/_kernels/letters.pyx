@@ -21,21 +21,21 @@ def pack_letters(list texts):
 
     A TypeError says that some item is no string.
     """
-    cdef Py_ssize_t count = len(texts), row, used = 0, length
+    cdef Py_ssize_t count = len(texts), row, used = 0
     cdef int64_t[:, ::1] spans = np.empty((count, 2), np.int64)
-    cdef uint32_t[::1] letters = np.empty(16 * count + 1, np.uint32)
+    for row in range(count):
+        prefetch(PyList_GetItem(texts, min(row + TEXTS_AHEAD, count - 1)))
+        spans[row, 0] = used
+        used += PyUnicode_GetLength(<object>PyList_GetItem(texts, row))
+        spans[row, 1] = used
+    cdef uint32_t[::1] letters = np.empty(used + 1, np.uint32)
     for row in range(count):
         prefetch(PyList_GetItem(texts, min(row + TEXTS_AHEAD, count - 1)))
         text = <object>PyList_GetItem(texts, row)
-        length = PyUnicode_GetLength(text)
-        if used + length >= letters.shape[0]:
-            letters = np.concatenate([letters, np.empty(used + length, np.uint32)])
-        copy_letters(text, &letters[used], length, False)
-        spans[row, 0] = used
-        spans[row, 1] = used = used + length
+        copy_letters(text, &letters[spans[row, 0]], spans[row, 1] - spans[row, 0], False)
         if row % CHECK_ROWS == 0:
             PyErr_CheckSignals()
-    return spans.base, letters.base[: used + 1], rows_that_may_combine(spans, letters[: used + 1])
+    return spans.base, letters.base, rows_that_may_combine(spans, letters)
 
 
 cdef list rows_that_may_combine(const int64_t[:, ::1] spans, const uint32_t[::1] letters):

@@ -97,7 +97,7 @@ cdef class MatrixWorker(Worker):
             covered = count * (stop - (max(self.query, self.start) if self.upper else self.start))
             self.pairs_done += covered * (2 if self.upper and self.layout == SQUARE_OF_SELF else 1)
             self.query += count
-            if self.query < last and self.is_late():
+            if self.query < last and self.is_late_after(covered * self.tiles.pairs.measure.columns):
                 return False
         self.start = stop
         self.query = task.i0

@@ -21,6 +21,9 @@ cdef enum:
     COSINE_ERROR = 128  # of 1 - cos, absolutely
     UNIT_ROW_SLACK = 64  # of the chord between two rows, from scaling them to length 1
 
+cpdef enum:
+    MOST_THIN = 3  # rows on a side, of dense jobs that go pair by pair
+
 cdef enum:
     TILE_QUERIES = 6  # 12 accumulators, 2 data vectors and 2 temporaries fill 16 registers
     CHECK_ROWS = 1 << 16  # between looks for Ctrl-C, in loops that hold the GIL
@@ -74,7 +77,8 @@ cdef class Measure:
 
     cdef bint too_thin(self, Py_ssize_t queries, Py_ssize_t rows) noexcept nogil:
         """Whether loading tiles would cost more than taking the pairs one by one."""
-        return min(queries, rows) <= (3 if self.columns >= 32 else 1)
+        cdef Py_ssize_t d = self.columns
+        return min(queries, rows) <= (MOST_THIN if d >= 128 else 2 if d >= 32 else 1 if d > 8 else 0)
 
     @cython.final
     cdef Py_ssize_t rows_in_query_block(self, Py_ssize_t row_bytes, Py_ssize_t threads) noexcept:
@@ -135,6 +139,7 @@ cdef class Pairs(Owner):
     cdef Measure measure
     cdef Formula formula
     cdef Fault* fault
+    cdef bint likes_runs  # `distances` is faster than `distance_within`, and may see any pair
 
     @cython.final
     cdef void serve(self, Measure measure, Worker worker) noexcept:
@@ -145,6 +150,15 @@ cdef class Pairs(Owner):
     cdef double distance(self, Py_ssize_t query, Py_ssize_t position) noexcept nogil:
         """Rounded to the measure's precision, since ties are judged on what the user sees."""
         return 0
+
+    cdef void distances(self, Py_ssize_t query, Run run, void* out) noexcept nogil:
+        """In the measure's precision."""
+        cdef Py_ssize_t at
+        for at in range(run.count):
+            fetch_ahead(self.measure.data, run, at)
+            set_real(
+                out, at, self.distance(query, position_in(run, at)), self.measure.precision.single
+            )
 
     cdef double distance_within(
         self, Py_ssize_t query, Py_ssize_t position, double limit
@@ -198,11 +212,10 @@ cdef class Tiles(Owner):
     cdef void compute_by_pairs(
         self, Py_ssize_t i, Py_ssize_t count, Py_ssize_t first, void* out, Py_ssize_t stride
     ) noexcept nogil:
-        cdef Py_ssize_t q, j
-        cdef bint single = self.pairs.measure.precision.single
+        cdef Py_ssize_t q, size = self.pairs.measure.precision.size
+        cdef Run run = run_of(self.pairs.measure.data, NULL, self.j0 + first, self.j1)
         for q in range(count):
-            for j in range(first, self.j1 - self.j0):
-                set_real(out, q * stride + j, self.pairs.distance(i + q, self.j0 + j), single)
+            self.pairs.distances(i + q, run, <char*>out + (q * stride + first) * size)
 
     cdef void prepare_queries(self) noexcept nogil:
         pass
@@ -216,5 +229,5 @@ cdef class Tiles(Owner):
         pass
 
     cdef double reach(self, double limit) noexcept nogil:
-        """The largest key that the loaded tiles can give a pair whose exact key is `limit`."""
-        return self.pairs.measure.widen(limit)
+        """The largest key that inexact tiles can give a loaded pair whose exact key is `limit`."""
+        return self.pairs.measure.loosen(limit)

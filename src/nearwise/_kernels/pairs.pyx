@@ -1,11 +1,10 @@
 # The distance of one pair of dense rows, accurate at any magnitude.
-cimport cython
 from libc.math cimport (
     INFINITY, M_PI, NAN, asin, frexp, hypot, isfinite, isnan, ldexp, log, sin, sqrt
 )
 from libc.math cimport fma as exact_fma
 from libc.stdint cimport int32_t
-from libc.string cimport memset
+from libc.string cimport memcmp, memset
 
 from nearwise._kernels.simd cimport (
     LANES32, VECTOR_BYTES, batch, load, real, reduce_add, reduce_max, reduce_min, select, splat,
@@ -13,6 +12,8 @@ from nearwise._kernels.simd cimport (
 )
 
 cdef enum:
+    SERIAL_COLUMNS = 8  # so few are summed in the order that tiles use
+    CHAIN_VECTORS = 16  # up to so many go in one accumulator; beyond,
     FOLD_VECTORS = 64  # 16 terms in each of four accumulators, then on in a compensated double
 
 # Below this, 1 - cos has lost too many digits to rank by, and half the squared chord is used.
@@ -34,7 +35,7 @@ cdef inline batch[real] keep_last(const real* values, Py_ssize_t count) noexcept
 cdef int32_t[32] ZEROS_THEN_ONES = [0] * 16 + [-1] * 16
 
 
-cdef inline double fold_span(
+cdef inline batch[real] fold_lanes(
     Step* tag, const real* x, const real* y, Py_ssize_t d
 ) noexcept nogil:
     """For at most FOLD_VECTORS. There must be a whole vector of values that ends at `d`."""
@@ -55,14 +56,14 @@ cdef inline double fold_span(
         f += lanes
     if f < d:
         e = step(tag, e, keep_last(x + d - lanes, d - f), keep_last(y + d - lanes, d - f))
-    return merge_lanes(tag, merge(tag, merge(tag, a, b), merge(tag, c, e)))
+    return merge(tag, merge(tag, a, b), merge(tag, c, e))
 
 
 cdef double fold_spans(Step* tag, const real* x, const real* y, Py_ssize_t d) noexcept nogil:
     cdef Py_ssize_t span = FOLD_VECTORS * VECTOR_BYTES // sizeof(real), f = 0
     cdef double total = 0, part, errors = 0
     while f < d:
-        part = fold_span(tag, x + f, y + f, min(d - f, span))
+        part = merge_lanes(tag, fold_lanes(tag, x + f, y + f, min(d - f, span)))
         if Step is Largest:
             total = max(total, part)
         else:
@@ -72,17 +73,43 @@ cdef double fold_spans(Step* tag, const real* x, const real* y, Py_ssize_t d) no
     return total + errors if isfinite(errors) else total
 
 
+cdef inline bint is_one_chain(Py_ssize_t d, const real* kind) noexcept nogil:
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real)
+    return d > SERIAL_COLUMNS and lanes <= d <= CHAIN_VECTORS * lanes
+
+
+cdef inline void fold_chains(
+    Step* tag, const real** xs, const real** ys, Py_ssize_t count, Py_ssize_t d, batch[real]* totals
+) noexcept nogil:
+    """`count` pairs side by side, each in one accumulator."""
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), last = d - lanes, pair, v
+    cdef Py_ssize_t rest = (d - 1) % lanes + 1
+    for pair in range(count):
+        totals[pair] = step(
+            tag, splat(<real>0), keep_last(xs[pair] + last, rest), keep_last(ys[pair] + last, rest)
+        )
+    for v in range((d - 1) // lanes):
+        for pair in range(count):
+            totals[pair] = step(
+                tag, totals[pair], load(xs[pair] + v * lanes), load(ys[pair] + v * lanes)
+            )
+
+
 cdef inline double fold(Step* tag, const real* x, const real* y, Py_ssize_t d) noexcept nogil:
     """The total of a step over two rows, in an order that depends on `d` alone."""
     cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), f
-    cdef batch[real] total = splat(<real>0)
+    cdef batch[real] total[1]
+    if is_one_chain(d, x):
+        fold_chains(tag, &x, &y, 1, d, total)
+        return merge_lanes(tag, total[0])
     if d > FOLD_VECTORS * lanes:
         return fold_spans(tag, x, y, d)
-    if d >= lanes:
-        return fold_span(tag, x, y, d)
+    if d > CHAIN_VECTORS * lanes:
+        return merge_lanes(tag, fold_lanes(tag, x, y, d))
+    total[0] = splat(<real>0)
     for f in range(d):
-        total = step(tag, total, splat(x[f]), splat(y[f]))
-    return total.get(0)
+        total[0] = step(tag, total[0], splat(x[f]), splat(y[f]))
+    return total[0].get(0)
 
 
 cdef double dot(const real* x, const real* y, Py_ssize_t d) noexcept nogil:
@@ -193,24 +220,32 @@ cdef double rescaled_dot(const real* x, const real* y, Py_ssize_t d, real* spare
     return ldexp(total + errors, exponent)
 
 
+cdef inline double far_cosine(double xx, double xy, double yy) noexcept nogil:
+    """NaN for rows that are too close for this form."""
+    cdef double distance = 1 - xy / sqrt(xx * yy)
+    return min(distance, 2.0) if distance >= CLOSE_COSINE else NAN
+
+
 cdef double cosine(
     const real* x, double xx, const real* y, Py_ssize_t d, double blank, real* spare
 ) noexcept nogil:
     """NaN only if a row is not finite, or is zero and `blank` is NaN."""
     cdef double distance, lengths, yy = dot(y, y, d)
     if squares_are_safe(xx, spare) and squares_are_safe(yy, spare):
-        distance = 1 - dot(x, y, d) / sqrt(xx * yy)
-        if distance >= CLOSE_COSINE:
-            return min(distance, 2.0)
+        distance = far_cosine(xx, dot(x, y, d), yy)
+        if not isnan(distance):
+            return distance
+        if xx == yy and memcmp(x, y, d * sizeof(real)) == 0:
+            return 0
         shorten(x, d, xx, spare)
         shorten(y, d, yy, spare + d)
     else:
         lengths = to_unit(x, d, spare) * to_unit(y, d, spare + d)
         if lengths != 1:
             return blank + lengths
-        distance = 1 - dot(spare, spare + d, d)
-        if distance >= CLOSE_COSINE:
-            return min(distance, 2.0)
+        distance = far_cosine(1, dot(spare, spare + d, d), 1)
+        if not isnan(distance):
+            return distance
     return fold(<Square*>NULL, spare, spare + d, d) / 2
 
 
@@ -300,59 +335,6 @@ cdef double other_distance(
     if name == PRODUCT and not isfinite(total):
         return 0.0 - rescaled_dot(x, y, d, spare)
     return total
-
-
-@cython.final
-@cython.internal
-@cython.no_gc
-cdef class DensePairs(Pairs):
-    cdef Py_ssize_t columns
-    cdef void* buffers  # the converted query and data row, and spare rows
-    cdef Py_ssize_t query  # the position that the next two fields describe
-    cdef const void* query_row
-    cdef double query_squares
-
-    @staticmethod
-    cdef DensePairs create(Measure measure, Worker worker):
-        cdef DensePairs self = DensePairs.__new__(DensePairs)
-        self.serve(measure, worker)
-        self.columns = measure.columns
-        if self.formula.linear is None:
-            self.buffers = self.allocate(4 * measure.columns * measure.precision.size)
-        else:
-            self.buffers = self.zeros(7 * measure.columns * measure.precision.size)
-        self.query = -1
-        return self
-
-    cdef double distance(self, Py_ssize_t query, Py_ssize_t position) noexcept nogil:
-        if self.measure.precision.single:
-            return distance_to_row(
-                self, query,
-                read_row(self.measure.data, position, <float*>self.buffers + self.columns)
-            )
-        return distance_to_row(
-            self, query, read_row(self.measure.data, position, <double*>self.buffers + self.columns)
-        )
-
-
-cdef inline real distance_to_row(DensePairs pairs, Py_ssize_t query, const real* y) noexcept nogil:
-    cdef Py_ssize_t d = pairs.columns
-    cdef real* buffers = <real*>pairs.buffers
-    cdef const real* x = <const real*>pairs.query_row
-    if query != pairs.query:
-        x = read_row(pairs.measure.queries, query, buffers)
-        pairs.query = query
-        pairs.query_row = x
-        if pairs.formula.unit_rows:
-            pairs.query_squares = dot(x, x, d)
-    cdef double distance
-    if pairs.formula.linear is None:
-        distance = dense_distance(pairs.formula, x, pairs.query_squares, y, d, buffers + 2 * d)
-    else:
-        distance = mapped_distance(pairs.formula, x, y, d, buffers + 2 * d)
-    if isnan(distance) and not (all_finite(x, d) and all_finite(y, d)):
-        pairs.fault[0] = BAD_VALUE
-    return <real>distance
 
 
 def unit_rows(real[:, ::1] rows):

@@ -83,15 +83,17 @@ cdef inline void transpose(const real** rows, Py_ssize_t d, real* panel) noexcep
     cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), first = 0, lane, f
     while d >= lanes and first < d:
         f = min(first, d - lanes)  # the last square may overlap the one before
-        transpose_square(rows, f, panel + 2 * lanes * f)
-        transpose_square(rows + lanes, f, panel + 2 * lanes * f + lanes)
+        transpose_square(rows, f, panel + 2 * lanes * f, 2 * lanes)
+        transpose_square(rows + lanes, f, panel + 2 * lanes * f + lanes, 2 * lanes)
         first += lanes
     for f in range(first, d):
         for lane in range(2 * lanes):
             panel[2 * lanes * f + lane] = rows[lane][f]
 
 
-cdef inline void transpose_square(const real** rows, Py_ssize_t first, real* out) noexcept nogil:
+cdef inline void transpose_square(
+    const real** rows, Py_ssize_t first, real* out, Py_ssize_t stride
+) noexcept nogil:
     """Riffling n vectors log2(n) times transposes them."""
     cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), v
     cdef batch[real] square[LANES32]
@@ -105,7 +107,7 @@ cdef inline void transpose_square(const real** rows, Py_ssize_t first, real* out
     if lanes > 8:
         riffle(square)
     for v in range(lanes):
-        square[v].store(out + 2 * lanes * v)
+        square[v].store(out + stride * v)
 
 
 cdef inline void riffle(batch[real]* square) noexcept nogil:

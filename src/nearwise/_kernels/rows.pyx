@@ -5,7 +5,14 @@ from libc.stdint cimport (
     int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 )
 
-from nearwise._kernels.simd cimport prefetch, real
+from nearwise._kernels.simd cimport (
+    LANES64, batch, bits64, from_bits64, load, prefetch, real, splat
+)
+
+cdef enum:
+    FETCH_AHEAD = 8  # rows
+    CACHED_BYTES = 1 << 20  # fewer need no fetching
+    PREFETCH_BYTES = 2048  # nor do longer rows, which the processor streams
 
 ctypedef fused stored:
     float
@@ -24,6 +31,21 @@ cdef inline void convert(const stored* row, Py_ssize_t count, real* out) noexcep
     cdef Py_ssize_t f
     for f in range(count):
         out[f] = <real>row[f]
+
+
+cdef inline void convert_longs(const int64_t* row, Py_ssize_t count, double* out) noexcept nogil:
+    """As `convert`. Few processors have that for vectors, so each half is put in a mantissa."""
+    cdef batch[uint64_t] low_half = batch[uint64_t](0xFFFFFFFF), value
+    cdef batch[uint64_t] low_exponent = bits64(splat(2.0 ** 52))
+    cdef batch[uint64_t] high_exponent = bits64(splat(2.0 ** 84 + 2.0 ** 63))  # and flips the sign
+    cdef Py_ssize_t whole = count - count % LANES64, v
+    for v in range(count // LANES64):
+        value = bits64(load(<const double*>row + v * LANES64))
+        (
+            from_bits64(value >> 32 ^ high_exponent) - splat(2.0 ** 84 + 2.0 ** 63 + 2.0 ** 52)
+            + from_bits64(value & low_half | low_exponent)
+        ).store(out + v * LANES64)
+    convert(row + whole, count - whole, out + whole)
 
 
 @cython.final
@@ -87,6 +109,29 @@ cdef class Rows:
         prefetch(row + size - 1)
 
 
+cdef struct Run:
+    # Some positions: those listed, or else `count` from `start` on.
+    const int32_t* listed
+    Py_ssize_t start, count
+    bint fetches
+
+
+cdef inline Run run_of(
+    Rows rows, const int32_t* listed, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    cdef bint fetches = rows.stride <= PREFETCH_BYTES and rows.view.len > CACHED_BYTES
+    return Run(listed, start, stop - start, fetches)
+
+
+cdef inline Py_ssize_t position_in(Run run, Py_ssize_t at) noexcept nogil:
+    return run.start + at if run.listed == NULL else run.listed[run.start + at]
+
+
+cdef inline void fetch_ahead(Rows rows, Run run, Py_ssize_t at) noexcept nogil:
+    if run.fetches and at + FETCH_AHEAD < run.count:
+        rows.fetch(position_in(run, at + FETCH_AHEAD))
+
+
 cdef inline bint has_type(Rows rows, const real* kind) noexcept nogil:
     return rows.kind == (c"f" if sizeof(real) == 4 else c"d")
 
@@ -128,7 +173,7 @@ cdef void convert_row(Rows rows, const char* row, real* out) noexcept nogil:
         elif size == 4:
             convert(<const uint32_t*>row, count, out)
         elif has_sign:
-            convert(<const int64_t*>row, count, out)
+            convert_longs(<const int64_t*>row, count, out)
         else:
             convert(<const uint64_t*>row, count, out)
 

@@ -73,9 +73,6 @@ cdef class RuleTiles(Tiles):
         else:
             apply_rule(self.pairs.formula, &work, <double*>NULL)
 
-    cdef double reach(self, double limit) noexcept nogil:
-        return self.pairs.measure.widen(limit) if self.exact else self.pairs.measure.loosen(limit)
-
 
 cdef void copy_rule_queries(RuleTiles tiles, real* values) noexcept nogil:
     cdef Py_ssize_t d = tiles.pairs.measure.columns, slot

@@ -12,7 +12,6 @@ from nearwise._kernels.simd cimport (
 )
 
 cdef enum:
-    PREFETCH_BYTES = 2048  # how far ahead of refinement rows are fetched
     QUEUE_LENGTH = 16
     FALLBACK_COST = 512  # of searching again for a query, in pairs of float tiles
     DOT_SLACK = 64  # epsilons of |x| |y| that two exact dot products can be wrong by

@@ -11,7 +11,7 @@ import numpy as np
 cdef enum:
     STRING_BLOCK_WORK = 1 << 27  # some 10 ms
     STRING_BLOCK_SIDE = 512
-    LEAST_SIDE = 96  # with fewer, RapidFuzz's vectors are not full
+    LEAST_SIDE_WORK = 20_000  # a shorter side leaves RapidFuzz's vectors part empty
     FEWEST_PAIRS = 64  # for a block to repay the call
 
 
@@ -45,7 +45,7 @@ cdef class StringMeasure(Measure):
         cdef StringTiles tiles = StringTiles.__new__(StringTiles)
         cdef double[::1] block = np.empty(query_rows * data_rows + 1)
         tiles.pairs = self.pairs(worker)
-        tiles.exact = self.scorer.edits != JARO and self.scorer.edits != WINKLER
+        tiles.exact = True
         tiles.errors = worker.errors = []
         tiles.storage = block.base
         tiles.block = &block[0]
@@ -64,7 +64,7 @@ cdef class StringMeasure(Measure):
         """As near to a square as can be, since RapidFuzz reads both sides anew."""
         cdef Py_ssize_t n = self.queries.count, m = self.data.count
         cdef Py_ssize_t pairs = n * m // (1 if threads == 1 else 2 * threads)
-        cdef Py_ssize_t side = max(<Py_ssize_t>sqrt(<double>pairs), <Py_ssize_t>LEAST_SIDE)
+        cdef Py_ssize_t side = max(<Py_ssize_t>sqrt(<double>pairs), LEAST_SIDE_WORK // self.columns + 4)
         cdef Py_ssize_t queries = min(side * side // min(side, m), self.query_block_rows(threads))
         cdef Py_ssize_t rows = min(side * side // min(side, n), self.longest_side(self.queries))
         return Task(0, even_share(n, queries, 1), 0, even_share(m, rows, 1), 0)
@@ -110,6 +110,3 @@ cdef class StringTiles(Tiles):
                 <double*>out + q * stride, self.block + (i + q - self.i0) * rows,
                 rows * sizeof(double)
             )
-
-    cdef double reach(self, double limit) noexcept nogil:
-        return limit if self.exact else limit + JARO_SLACK

@@ -11,7 +11,6 @@ from nearwise._kernels.simd cimport VECTOR_BYTES, batch, load, lowest_bit, real,
 cdef enum:
     SCANNED_ROWS = 1024  # in a block
     POOL_SPARE = 64  # a pool holds twice k, and so many more
-    FETCH_AHEAD = 3  # rows
 
 
 @cython.final
@@ -42,8 +41,9 @@ cdef class TileSearcher(Searcher):
     cdef Pool* pools
     cdef Py_ssize_t rank  # so many rows hold k that are admitted; 0 in a radius search
     cdef Py_ssize_t capacity  # of a pool
+    cdef Py_ssize_t pair_steps
+    cdef bint exact  # the strip's values are those of the pairs
     cdef double leeway  # the most by which an earlier block's reach exceeds this one's
-    cdef bint fetches  # the data is too large for the cache
     cdef Neighbor* found
     cdef Ranker ranker
 
@@ -57,7 +57,7 @@ cdef class TileSearcher(Searcher):
         self.pairs = self.tiles.pairs
         self.stride = self.block_rows + PADDING
         self.strip = self.allocate(TILE_QUERIES * self.stride * size)
-        self.fetches = measure.data.count * measure.data.stride > 4 * DATA_BLOCK_BYTES
+        self.pair_steps = measure.columns + 8
         self.rank = k + search.among_themselves if k else 0
         self.capacity = min(2 * k, measure.data.count) + POOL_SPARE
         cdef Py_ssize_t room = round_up(self.capacity + 2 * PADDING, PADDING)
@@ -75,6 +75,7 @@ cdef class TileSearcher(Searcher):
         cdef bint thin = self.pairs.measure.too_thin(task.i1 - task.i0, task.j1 - task.j0)
         cdef Py_ssize_t slot
         self.tiles.load_queries(task.i0, task.i1, thin)
+        self.exact = thin or self.tiles.exact
         self.leeway = 0
         for slot in range(self.collector.count):
             self.pools[slot].guess = INFINITY
@@ -83,11 +84,11 @@ cdef class TileSearcher(Searcher):
         if self.resume_slot == 0:
             self.pairs_done += self.collector.count * (stop - start)
             self.tiles.load_data(start, stop)
-        if self.tiles.by_pairs:
+        if self.tiles.by_pairs and not self.pairs.likes_runs:
             self.scan_pairs(start, stop)
             return
         if self.pairs.formula.signed_values:  # only there does the reach depend on the block
-            self.leeway = max(self.leeway, self.tiles.reach(0))
+            self.leeway = max(self.leeway, self.reach(0))
         if self.pairs.measure.precision.single:
             scan_tiles(self, start, stop - start, <float*>self.strip)
         else:
@@ -97,12 +98,10 @@ cdef class TileSearcher(Searcher):
         cdef Py_ssize_t slot, position, first = self.resume_slot
         self.resume_slot = 0
         for slot in range(first, self.collector.count):
-            if slot > first + 2 and self.is_late():
+            if slot > first + 2 and self.is_late_after((stop - start) * self.pair_steps):
                 self.resume_slot = slot
                 return
             for position in range(start, stop):
-                if self.data.order != NULL and position + 4 < stop:
-                    self.data.fetch(position + 4)
                 if self.admits(slot, position):
                     self.offer(slot, position, self.sign * self.pairs.distance_within(
                         self.collector.start + slot, position,
@@ -113,7 +112,7 @@ cdef class TileSearcher(Searcher):
         cdef Py_ssize_t slot, first = self.resume_slot
         self.resume_slot = 0
         for slot in range(first, self.collector.count):
-            if slot > first and slot % TILE_QUERIES == 0 and self.is_late():
+            if slot > first and self.is_late_after(self.pools[slot].count * self.pair_steps):
                 self.resume_slot = slot
                 return
             if self.pairs.measure.precision.single:
@@ -121,21 +120,25 @@ cdef class TileSearcher(Searcher):
             else:
                 close_pool(self, slot, <double*>self.pools[slot].values)
 
+    cdef inline double reach(self, double limit) noexcept nogil:
+        return self.pairs.measure.widen(limit) if self.exact else self.tiles.reach(limit)
+
     cdef inline double bound(self, Py_ssize_t slot) noexcept nogil:
         """The largest key from the loaded tiles that the query still wants."""
-        return self.tiles.reach(min(self.limit(slot), self.pools[slot].guess))
+        return self.reach(min(self.limit(slot), self.pools[slot].guess))
 
 
 cdef void scan_tiles(
     TileSearcher searcher, Py_ssize_t start, Py_ssize_t count, real* strip
 ) noexcept nogil:
     cdef Py_ssize_t slot, in_tile, j, first = searcher.resume_slot, slots = searcher.collector.count
+    cdef Py_ssize_t steps = TILE_QUERIES * count * searcher.pair_steps
     cdef real* values
     searcher.resume_slot = 0
     for slot in range(first, slots):
         in_tile = slot % TILE_QUERIES
         if in_tile == 0:
-            if searcher.fault != NO_FAULT or (slot > first and searcher.is_late()):
+            if searcher.fault != NO_FAULT or (slot > first and searcher.is_late_after(steps)):
                 searcher.resume_slot = slot
                 return
             searcher.tiles.fill(
@@ -162,7 +165,7 @@ cdef inline void pool_values(
         make_guess(searcher, pool, values, count)
     cdef batch[real] bound = splat(<real>searcher.bound(slot)), value
     cdef batch[real] lost_tie = splat(<real>(
-        last.first if searcher.tiles.exact and searcher.data.id(start) > last.second else NAN
+        last.first if searcher.exact and searcher.data.id(start) > last.second else NAN
     ))
     cdef Py_ssize_t size = pool.count
     cdef uint64_t hits
@@ -197,7 +200,7 @@ cdef inline bint make_guess(
     cdef Py_ssize_t rank = searcher.rank
     if not (searcher.search.may_guess and rank and count > rank + rank // 8 + 2):
         return False
-    cdef double key = searcher.tiles.reach(value_at_rank(values, count, rank)) + searcher.leeway
+    cdef double key = searcher.reach(value_at_rank(values, count, rank)) + searcher.leeway
     pool.guess = min(pool.guess, key)
     return True
 
@@ -217,21 +220,24 @@ cdef void thin_pool(TileSearcher searcher, Py_ssize_t slot, real* values) noexce
     pool.count = kept
 
 
-cdef void empty_pool(TileSearcher searcher, Py_ssize_t slot, const real* values) noexcept nogil:
+cdef void empty_pool(TileSearcher searcher, Py_ssize_t slot, real* values) noexcept nogil:
     cdef Pool* pool = searcher.pools + slot
-    cdef Py_ssize_t at, position, count = 0
+    cdef int32_t* positions = pool.positions
+    cdef Py_ssize_t at, admitted = 0, count = 0
     cdef Neighbor* found = searcher.found
-    cdef bint exact = searcher.tiles.exact
-    cdef bint fetches = searcher.fetches and searcher.rank and not exact
-    cdef double key
+    cdef double sign = 1 if searcher.exact else searcher.sign
     for at in range(pool.count):
-        position = pool.positions[at]
-        if fetches and at + FETCH_AHEAD < pool.count:
-            searcher.data.fetch(pool.positions[at + FETCH_AHEAD])
-        if searcher.admits(slot, position) and not searcher.loses_tie(slot, position):
-            key = values[at] if exact else searcher.key(slot, position)
-            found[count] = Neighbor(key, position)
-            count += key == key
+        if searcher.admits(slot, positions[at]) and not searcher.loses_tie(slot, positions[at]):
+            values[admitted] = values[at]
+            positions[admitted] = positions[at]
+            admitted += 1
+    if not searcher.exact:
+        searcher.pairs.distances(
+            searcher.collector.start + slot, run_of(searcher.data, positions, 0, admitted), values
+        )
+    for at in range(admitted):
+        found[count] = Neighbor(sign * values[at], positions[at])
+        count += values[at] == values[at]
     pool.count = 0
     if 0 < searcher.search.results.k <= SORTED_LIST_LIMIT:  # to spare the collector's insertions
         searcher.ranker.order(found, count)

@@ -9,7 +9,7 @@ from nearwise._kernels.simd cimport (
 )
 
 cdef enum:
-    FEW_DIRECTIONS = 2  # with so few columns, too many unit rows are close for 1 - u.v to pay
+    FEW_DIRECTIONS = 12  # in so few columns, unit rows are too often close for 1 - u.v to pay
     WRITE_AHEAD = 6  # panels; with few columns, waiting for output lines is most of the time
 
 cdef double CLOSE_PLACES = 1e-7  # 1 - cos, about 3 km; closer unit vectors keep under 12 digits
@@ -158,7 +158,16 @@ cdef class DenseTiles(Tiles):
         if self.measure.expanded and self.step != SQUARE and not formula.root:
             self.chunk //= 2  # after one large term, a chunk can lose all its others to rounding
         self.transformed = self.centred or formula.unit_rows
-        self.exact = self.step == LARGEST and not self.transformed  # in any order
+        self.exact = self.sums_as_pairs_do()
+
+    cdef inline bint sums_as_pairs_do(self) noexcept:
+        if self.transformed:
+            return False
+        return (
+            self.step == LARGEST
+            or self.measure.columns <= SERIAL_COLUMNS
+            or (sums_exactly(self.measure.queries) and sums_exactly(self.measure.data))
+        )
 
     cdef void prepare_queries(self) noexcept nogil:
         if self.measure.precision.single:
@@ -193,8 +202,6 @@ cdef class DenseTiles(Tiles):
 
     cdef double reach(self, double limit) noexcept nogil:
         cdef double epsilon = self.measure.precision.epsilon, error = 0, chord
-        if self.exact:
-            return self.measure.widen(limit)
         limit = self.measure.loosen(limit)
         if self.measure.formula.signed_values:  # |x| |y| <= columns * peak * peak
             error = self.queries.sizes.peak * self.data.sizes.peak * self.measure.columns
@@ -213,6 +220,11 @@ cdef class DenseTiles(Tiles):
         )
 
 
+cdef inline bint sums_exactly(Rows rows) noexcept:
+    """Whether they are integers so small that no sum of their squares is rounded."""
+    return rows.view.itemsize <= 2 and rows.columns <= 1 << 18
+
+
 cdef inline const real* tile_row(
     DenseTiles tiles, Rows rows, Py_ssize_t position, real* buffer, real* term, real* bulk
 ) noexcept nogil:
@@ -222,7 +234,6 @@ cdef inline const real* tile_row(
     cdef const real* row = read_row(rows, position, <real*>tiles.unmapped if mapped else buffer)
     cdef const real* centre = <const real*>tiles.centre
     cdef double length
-    term[0] = bulk[0] = 0
     if not tiles.transformed:
         return row
     if tiles.centred:
@@ -293,9 +304,14 @@ cdef void pack_panels(DenseTiles tiles, real* panels) noexcept nogil:
     cdef real* terms = <real*>tiles.data.terms
     cdef real* bulks = <real*>tiles.data.bulks
     cdef const real* rows[PANEL_FLOATS]
+    cdef bint in_place = not tiles.transformed and has_type(tiles.measure.data, panels)
+    memset(terms, 0, padded * sizeof(real))
+    memset(bulks, 0, padded * sizeof(real))
     for j in range(padded):
         lane = j % width
-        if j < count:
+        if j < count and in_place:
+            rows[lane] = <const real*>tiles.measure.data.address(tiles.j0 + j)
+        elif j < count:
             rows[lane] = tile_row(
                 tiles, tiles.measure.data, tiles.j0 + j, <real*>tiles.staged + lane * d,
                 terms + j, bulks + j

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nearwise._inputs.bits import Bits, unpacked
-from nearwise._inputs.dense import aligned, check_finite, is_kernel_ready, kernel_ready, slices
+from nearwise._inputs.dense import check_finite, is_kernel_ready, kernel_ready, slices
 from nearwise._inputs.lazy import numbering_rows
 from nearwise._inputs.sparse import Sparse, to_dense
 from nearwise._kernels import engine
@@ -155,9 +155,7 @@ def check_values(rows: Rows, name: str, missing: bool, chosen: Array | None = No
 def bands(rows: Rows) -> Iterator[Array]:
     """Dense, contiguous and in float64."""
     for part in slices(rows, _BAND_VALUES):
-        with np.errstate(over="ignore"):
-            band = aligned(np.ascontiguousarray(to_dense(rows[part]), np.float64))
-        yield band
+        yield np.ascontiguousarray(kernel_ready(to_dense(rows[part])), np.float64)
 
 
 def checked_bands(rows: Rows, name: str, missing: bool) -> Iterator[Array]:
