@@ -84,30 +84,60 @@ def faiss_kmeans(steps: int, rows: np.ndarray, start: np.ndarray) -> Callable[[]
     import faiss
 
     rows, start = rows.astype("f"), start.astype("f")
+    every_row = {"min_points_per_centroid": 1, "max_points_per_centroid": len(rows)}
 
     def call() -> Any:
-        model = faiss.Kmeans(*start.shape[::-1], niter=steps, max_points_per_centroid=len(rows))
+        model = faiss.Kmeans(*start.shape[::-1], niter=steps, **every_row)
         model.train(rows, init_centroids=start)
         return model.centroids
 
     return call
 
 
-def distortion(centres: np.ndarray, rows: np.ndarray, _: Any) -> float:
+def distortion(centres: np.ndarray, rows: Any, _: Any) -> float:
     rows, centres = rows.astype(float), centres.astype(float)
-    return float((rows**2).sum() + ((centres**2).sum(1) - 2 * rows @ centres.T).min(1).sum())
+    return float((rows**2).sum() + ((centres**2).sum(1) - 2 * (rows @ centres.T)).min(1).sum())
 
 
-def hierarchy(module: str, function: str, method: str, rows: np.ndarray) -> Callable[[], Any]:
+def hierarchy(module: str, function: str, method: str, metric: str, rows: Any) -> Callable[[], Any]:
+    """The peers take no sparse rows, and are given them dense."""
     link = getattr(import_module(module), function)
-    return lambda: link(rows, method)[:, 2]
+    rows = rows.toarray() if module != "nearwise" and hasattr(rows, "toarray") else rows
+    metric = "chebychev" if (function, metric) == ("linkage_vector", "chebyshev") else metric
+    return lambda: link(rows, method, metric)[:, 2]
 
 
 def quitefastmst(rows: np.ndarray) -> Callable[[], Any]:
     """The spanning tree alone."""
     from quitefastmst import mst_euclid
 
+    rows = np.pad(rows, ((0, 0), (0, int(rows.shape[1] == 1))))  # it refuses one column
     return lambda: mst_euclid(rows)[0]
+
+
+def kmeans_contenders(steps: int) -> dict[str, Contender]:
+    return {
+        "nearwise": partial(our_kmeans, steps),
+        "sklearn-lloyd": partial(sklearn_kmeans, "lloyd", steps),
+        "sklearn-elkan": partial(sklearn_kmeans, "elkan", steps),
+        "faiss": partial(faiss_kmeans, steps),
+    }
+
+
+def linkage_contenders(method: str, metric: str, dense_rows: bool) -> dict[str, Contender]:
+    functions = {
+        "nearwise": ("nearwise", "linkage"),
+        "scipy": ("scipy.cluster.hierarchy", "linkage"),
+        "fastcluster": ("fastcluster", "linkage"),
+    }
+    if dense_rows and method in ("single", "ward", "centroid", "median"):
+        functions["fastcluster-vector"] = "fastcluster", "linkage_vector"
+    contenders: dict[str, Contender] = {
+        name: partial(hierarchy, *function, method, metric) for name, function in functions.items()
+    }
+    if dense_rows and (method, metric) == ("single", "euclidean"):
+        contenders["quitefastmst"] = quitefastmst
+    return contenders
 
 
 def _classifying(dtype: str) -> Job:
@@ -127,31 +157,17 @@ def _clustering(name: str, load: Callable[[], Any], k: int, steps: int, target: 
         rows = load()
         return rows, np.random.default_rng(0).choice(rows, k, replace=False)
 
-    contenders: dict[str, Contender] = {
-        "nearwise": partial(our_kmeans, steps),
-        "sklearn-lloyd": partial(sklearn_kmeans, "lloyd", steps),
-        "sklearn-elkan": partial(sklearn_kmeans, "elkan", steps),
-        "faiss": partial(faiss_kmeans, steps),
-    }
     name = f"kmeans {name}, {k} centres, {steps} iterations"
-    return Job(name, with_start, contenders, distortion, 1e-4, target)
+    return Job(name, with_start, kmeans_contenders(steps), distortion, 1e-4, target)
 
 
 def _linking(method: str, n: int, columns: int, count: int, target: float | None) -> Job:
     """Without a target, nearwise runs alone."""
-    contenders = {"nearwise": partial(hierarchy, "nearwise", "linkage", method)}
-    peers: dict[str, Contender] = {
-        "scipy": partial(hierarchy, "scipy.cluster.hierarchy", "linkage", method),
-        "fastcluster": partial(hierarchy, "fastcluster", "linkage", method),
-    }
-    if method != "average":
-        peers["fastcluster-vector"] = partial(hierarchy, "fastcluster", "linkage_vector", method)
-    if method == "single":
-        peers["quitefastmst"] = quitefastmst
+    contenders = linkage_contenders(method, "euclidean", dense_rows=True)
     return Job(
         f"linkage {method} {'gaussian' if count == 1 else f'{count} blobs'} {n}x{columns}",
         lambda: (blobs(n, columns, count),),
-        {**contenders, **(peers if target else {})},
+        contenders if target else {"nearwise": contenders["nearwise"]},
         lambda heights, _: float(heights.sum()),
         1e-9,
         target,
