@@ -206,7 +206,7 @@ def test_batched_seeding_draws_as_plain_greedy_seeding_does():
         return chosen
 
     def batched():
-        return seeding.plus_plus(costs.__getitem__, weights, k, None, random)
+        return seeding.plus_plus(costs.__getitem__, 0, weights, k, None, random)
 
     ours, theirs = (np.eye(6)[[draw() for _ in range(1500)]].mean(0) for draw in (batched, plain))
     assert abs(ours - theirs).max() < 0.06

@@ -80,7 +80,7 @@ def cdist(
     inputs = _open(metric, params, X, Y, layout, out, dtype)
     layout = layout if inputs.space.recipe.symmetric else engine.RECTANGLE
     shape = len(inputs.x), len(inputs.y)
-    return _fill(inputs, layout, shape, out, dtype, threads, progress)
+    return fill_distances(inputs, layout, shape, out, dtype, threads, progress)
 
 
 def pdist(
@@ -109,7 +109,7 @@ def pdist(
     if not (inputs.space.recipe.symmetric or callable(metric)):
         raise ValueError(f"{metric} is not symmetric, so pdist's half is not enough; use cdist")
     shape = _shape(engine.CONDENSED, len(inputs.x), len(inputs.y))
-    return _fill(inputs, engine.CONDENSED, shape, out, dtype, threads, progress)
+    return fill_distances(inputs, engine.CONDENSED, shape, out, dtype, threads, progress)
 
 
 def paired(
@@ -134,7 +134,7 @@ def paired(
     if Y is None:
         raise TypeError("paired needs Y, with a row for each row of X")
     inputs = _open(metric, params, X, Y, engine.PAIRED, out, dtype)
-    return _fill(inputs, engine.PAIRED, (len(inputs.x),), out, dtype, threads, progress)
+    return fill_distances(inputs, engine.PAIRED, (len(inputs.x),), out, dtype, threads, progress)
 
 
 def cdist_blocks(
@@ -232,7 +232,7 @@ def _work(inputs: Inputs, pairs: int) -> int:
     return pairs * (row_work(inputs.space, inputs.x) + PAIR_WORK)
 
 
-def _fill(
+def fill_distances(
     inputs: Inputs,
     layout: int,
     shape: tuple[int, ...],

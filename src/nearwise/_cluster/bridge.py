@@ -1,7 +1,5 @@
 """The one place where clustering reaches past the public calls, to spaces and measures."""
 
-from collections import Counter
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,13 +8,12 @@ from nearwise._index import Index
 from nearwise._inputs import read
 from nearwise._inputs.dense import kernel_ready
 from nearwise._inputs.sparse import Sparse
-from nearwise._inputs.tables import DURATIONS, NUMBERS, TIMES, Column
 from nearwise._kernels import engine
-from nearwise._metrics import CUSTOM, MetricOption, gower
-from nearwise._pairwise import _fill
+from nearwise._metrics import CUSTOM, MetricOption
+from nearwise._pairwise import fill_distances
+from nearwise._request import Request
 from nearwise._results import Neighbors
 from nearwise._sampling import sample_rows, screen_frame
-from nearwise._search import _request
 from nearwise._spaces import Inputs, Space, make_space, open_inputs
 from nearwise._types import Array, Data, ProgressOption
 
@@ -59,65 +56,36 @@ class Items:
         """A condensed or square matrix."""
         layout = engine.CONDENSED if out.ndim == 1 else engine.SQUARE_OF_SELF
         inputs = self._between(self.rows, self.rows)
-        _fill(inputs, layout, out.shape, out, None, self.threads, progress)
+        fill_distances(inputs, layout, out.shape, out, None, self.threads, progress)
 
     def distances(self, x: Any, y: Any) -> Array:
         """Between rows in the form of its own."""
-        inputs = self._between(x, y)
-        return _fill(inputs, engine.RECTANGLE, (len(x), len(y)), None, None, self.threads, False)
+        inputs, shape = self._between(x, y), (len(x), len(y))
+        return fill_distances(inputs, engine.RECTANGLE, shape, None, None, self.threads, False)
 
     def knn(
-        self, k: int, queries: Array | None = None, by: Any = None, progress: ProgressOption = False
+        self,
+        k: int,
+        queries: Array | None = None,
+        allow: Array | None = None,
+        by: Any = None,
+        progress: ProgressOption = False,
     ) -> Neighbors:
         """`queries` are row numbers. Without them, it is a self-search."""
         inputs = self._between(self.rows if queries is None else self.rows[queries], self.rows)
-        request = _request(inputs, queries is None, None, by, None, self.threads, progress)
+        request = Request(inputs, queries is None, None, allow, by, None, self.threads, progress)
         return request.nearest(k, False)
+
+    def plain_vectors(self) -> Array | None:
+        """Dense rows as the kernels take them, if the total of a step over them is the metric."""
+        formula = self.space.formula
+        others = formula.unit_rows, formula.linear, formula.rule, formula.coefficient
+        if self.space.kind != "dense" or self.array is None or any(others):
+            return None
+        return None if formula.step_name == "product" else self.space.convert(self.rows, False)
 
     def _between(self, x: Any, y: Any) -> Inputs:
         return Inputs(self.space, x, y, False)
-
-
-class TableItems(Items):
-    """Under gower, rows are floats with NaN for what is missing. Categories are numbered from 0,
-    one column after another.
-    """
-
-    def __init__(self, table: Data, params: dict[str, Any], threads: int | None) -> None:
-        super().__init__(table, "gower", params, threads)
-        self.facts = self.space.params["ranges"]
-        self.kinds = [self.space.params["kinds"][name] for name in self.facts]
-        self.categories = [label for _, label in self.space.vocabulary]
-        counts = Counter(name for name, _ in self.space.vocabulary)
-        edges = accumulate((counts[name] for name in self.facts), initial=0)
-        self.category_codes = [range(*span) for span in pairwise(edges)]
-
-    def describe(self, means: Array, frequencies: Array) -> dict[Any, Any]:
-        """In the user's terms. Categories come commonest first."""
-        summary: dict[Any, Any] = {}
-        for name, kind, mean, codes in zip(
-            self.facts, self.kinds, means.tolist(), self.category_codes, strict=True
-        ):
-            if kind == "nominal":
-                found = sorted(
-                    (c for c in codes if frequencies[c] > 0), key=lambda c: -frequencies[c]
-                )
-                summary[name] = {self.categories[c]: float(frequencies[c]) for c in found}
-            else:
-                summary[name] = _in_own_units(kind, self.facts[name], mean)
-        return summary
-
-
-def _in_own_units(kind: Any, facts: dict[str, Any], number: float) -> Any:
-    if kind not in ("numeric", "log"):
-        return number
-    if kind == "log":
-        number = 10**number
-    else:
-        zero = Column(np.ones(1, bool), np.zeros(1), NUMBERS)
-        number -= float(gower.numbers(kind, facts, ("", zero))[0])
-    time = {TIMES: "M8[us]", DURATIONS: "m8[us]"}.get(facts["holds"])
-    return np.rint(number / 1000).astype(time) if time else number
 
 
 def read_vectors(data: Data, name: str) -> Any:

@@ -108,22 +108,33 @@ def read_given(data: Data) -> tuple[Array, int]:
 @np.errstate(over="ignore")
 def copy_given(given: Array, n: int, matrix: Array) -> None:
     """Fill a new matrix from the upper triangle of a given one, each condensed or square."""
-    start = 0
-    for i in range(n - 1):
-        span = slice(start, start := start + n - 1 - i)
-        target = matrix[span] if matrix.ndim == 1 else matrix[i, i + 1 : n]
-        target[:] = given[span] if given.ndim == 1 else given[i, i + 1 :]
-    for start, stop in bands(n) if matrix.ndim == 2 else ():
-        corner = np.triu(matrix[start:stop, start:stop], 1)
-        matrix[start:stop, start:stop] = corner + corner.T
-        matrix[stop:, start:stop] = matrix[start:stop, stop:n].T
+    for start, stop in bands(n - 1):
+        span = slice(*(row * (2 * n - row - 1) // 2 for row in (start, stop)))
+        if given.ndim == 1:
+            band = given[span]
+        else:
+            band = np.concatenate([given[i, i + 1 :] for i in range(start, stop)])
+        if matrix.ndim == 1:
+            matrix[span] = band
+        else:
+            engine.spread_band(np.require(band, np.float64, ["C", "A"]), start, stop, matrix)
 
 
-def refuse_distances_as_rows(rows: Array) -> None:
-    if len(rows) == rows.shape[1] and not _square_fault(rows) and rows.min() >= 0 < rows.max():
+def refuse_distances_as_rows(rows: Any) -> None:
+    """`rows` is an array of numbers, dense or sparse."""
+    if rows.shape[0] != rows.shape[1]:
+        return
+    if is_sparse(rows):
+        rows, form = rows.tocsr().astype(np.float64), "X.toarray() and "
+        faults = abs(rows - rows.T).max(), abs(rows.diagonal()).max()
+        square = max(faults) <= _ASYMMETRY * rows.max()
+    else:
+        square, form = not _square_fault(rows), ""
+    if square and rows.min() >= 0 < rows.max():
         raise ValueError(
             "X is square, symmetric and non-negative with a zero diagonal, like a distance matrix. "
-            'If it is one, pass metric="precomputed". If these are rows, pass pdist(X, metric).'
+            f'If it is one, pass {form}metric="precomputed". If these are rows, pass '
+            "pdist(X, metric)."
         )
 
 

@@ -130,14 +130,14 @@ def find_clusters(
         init = _directions(init, working_type)[0] if on_sphere else init
 
     kind = SparseVectors if is_sparse(rows) else DenseVectors
-    space = kind(rows, weights, working_type, on_sphere, threads)
-    run = best_run(space, init, settings, tol and tol * space.variance())
-    labels, distortion = run.labels, run.cost * space.unit * space.unit
+    vectors = kind(rows, weights, working_type, on_sphere, threads)
+    run = best_run(vectors, init, settings, tol and tol * vectors.variance())
+    labels, distortion = run.labels, run.cost * vectors.unit * vectors.unit
     with np.errstate(over="ignore"):
         centres = run.centres.astype(result_type, copy=False)
     if on_sphere or result_type != working_type:  # near ties go by the metric and these centres
         metric = "cosine" if on_sphere else "euclidean"
-        labels = knn(given, centres, 1, metric, **space.options).indices.ravel()
+        labels = knn(given, centres, 1, metric, **vectors.options).indices.ravel()
     if on_sphere:
         distortion = distortion / 2 + blank_weight
     return Clusters(centres, labels, distortion, run.iterations, run.converged)

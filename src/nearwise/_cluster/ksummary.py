@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearwise._cluster.bridge import TableItems
 from nearwise._cluster.kmeans import Clusters
-from nearwise._cluster.lloyd import Settings, Space, best_run, read_weights, warn_if_unused
+from nearwise._cluster.lloyd import Clusterable, Settings, best_run, read_weights, warn_if_unused
+from nearwise._cluster.table_items import TableItems
+from nearwise._kernels import engine
 from nearwise._machine import require_memory
-from nearwise._options import float_type
+from nearwise._options import choose_threads, choose_types
 from nearwise._types import Array, Data, DType, ProgressOption
 
 _ROUNDING = 1e-12  # of a mean, in ranges of its column
@@ -41,7 +42,7 @@ def ksummary(
     restarts, max_iter, sample_weight, seed, threads, progress
         As in `kmeans`.
     dtype
-        Has no effect: Gower's distance is computed in float64.
+        As in `cdist`, float32 narrows only the result: the summaries' numbers are of that type.
     **params
         Those of gower, such as `kinds` and `w`.
 
@@ -58,25 +59,25 @@ def ksummary(
     >>> nw.ksummary(table, 2, init=[0, 3]).centres
     [{'age': 25.0, 'pet': {'cat': 0.5, 'dog': 0.5}}, {'age': 75.0, 'pet': {'fish': 1.0}}]
     """
-    float_type(dtype)
+    result_type = choose_types(False, dtype)[1]
     items = TableItems(table, params, threads)
     weights = read_weights(sample_weight, len(items))
     settings = Settings(k, restarts, max_iter, seed, progress)
     settings.check(weights)
     require_memory(32 * k * len(items.categories), "the frequencies of the categories", "Lower k.")
-    space = _Table(items, weights)
+    rows = _Table(items, weights, k)
     if not isinstance(init, str):
-        init = space.centres_at(_read_row_numbers(init, k, len(items)))
-    run = best_run(space, init, settings)
-    space.start(run.centres)
-    space.assign()
-    for row in np.flatnonzero(space.distances == np.inf)[:1]:
+        init = rows.centres_at(_read_row_numbers(init, k, len(items)))
+    run = best_run(rows, init, settings)
+    rows.start(run.centres)
+    rows.assign()
+    for row in np.flatnonzero(rows.distances == np.inf)[:1]:
         raise ValueError(
             f"the distance from row {row} to every cluster is undefined; drop the row, or fill in "
             "its missing values"
         )
     warn_if_unused(run.labels, k)
-    centres = [items.describe(*summary) for summary in zip(*run.centres, strict=True)]
+    centres = [items.describe(*summary, result_type) for summary in zip(*run.centres, strict=True)]
     return Clusters(centres, run.labels, run.cost, run.iterations, run.converged)
 
 
@@ -91,48 +92,49 @@ class _Summaries(NamedTuple):
     """A row for each cluster, with NaN for a column of which it knows no value."""
 
     means: Array  # 1 in nominal columns
-    frequencies: Array  # of every column's categories, then NaN for a missing one
+    frequencies: Array  # of every column's categories
 
 
-class _Table(Space[_Summaries]):
+class _Table(Clusterable[_Summaries]):
     """A cost is a distance, and 1 where that is undefined."""
 
-    def __init__(self, items: TableItems, weights: Array) -> None:
-        self.items, self.weights = items, weights
-        self.nominal = [place for place, kind in enumerate(items.kinds) if kind == "nominal"]
-        codes = np.nan_to_num(items.rows[:, self.nominal], nan=len(items.categories))
-        self.codes, self.recoded = codes.astype(np.intp), items.rows.copy()
+    def __init__(self, items: TableItems, weights: Array, k: int) -> None:
+        self.items, self.weights, self.k = items, weights, k
+        self.shares = np.ldexp(weights, -np.frexp(weights.max())[1] - len(weights).bit_length())
+        self.nominal = np.array([kind == "nominal" for kind in items.kinds])
+        self.periods = np.array(
+            [kind[1] if isinstance(kind, tuple) else 0.0 for kind in items.kinds], float
+        )
+        self.owners = np.arange(len(items.kinds)).repeat(list(map(len, items.category_codes)))
+        self.crew = choose_threads(items.threads, 4 * items.rows.size * k)
 
-    def costs_from_rows(self, rows: Array) -> Array:
-        return np.nan_to_num(self.items.distances(self.items.rows[rows], self.items.rows), nan=1)
+    def distances_from(self, rows: Array) -> Array:
+        distances = self.items.distances(self.items.rows[rows], self.items.rows)
+        distances[np.isnan(distances)] = 1
+        return distances
 
     def centres_at(self, rows: Array) -> _Summaries:
-        return self._summaries(rows, np.arange(len(rows)), np.ones(len(rows)), len(rows))
+        return self._summaries(
+            self.items.rows[rows], np.arange(self.k, dtype=np.int64), np.ones(self.k)
+        )
 
     def start(self, centres: _Summaries) -> None:
         self.present = centres
 
     def assign(self) -> Array:
-        """A category is replaced by its frequency, whose term against 1 is the one wanted."""
-        labels, self.distances = (
-            np.zeros(len(self.weights), int),
-            np.full(len(self.weights), np.inf),
+        labels, self.distances = engine.nearest_summaries(
+            self.items.space.formula, self.items.rows, self.nominal, *self.present, self.crew
         )
-        for cluster, (means, frequencies) in enumerate(zip(*self.present, strict=True)):
-            self.recoded[:, self.nominal] = frequencies[self.codes]
-            distances = self.items.distances(means[np.newaxis], self.recoded)[0]
-            labels[distances < self.distances] = cluster
-            np.fmin(self.distances, distances, out=self.distances)
         return labels
 
     def summarise(self, labels: Array) -> Array:
         self.labels = labels
-        self.members = np.bincount(labels[self.weights > 0], minlength=len(self.present.means))
+        self.members = np.bincount(labels[self.weights > 0], minlength=self.k)
         return self.members
 
     def move(self) -> float:
         before, filled = self.present, self.members[:, np.newaxis] > 0
-        after = self._summaries(slice(None), self.labels, self.weights, len(filled))
+        after = self._summaries(self.items.rows, self.labels, self.shares)
         self.present = _Summaries(*map(np.where, (filled, filled), after, before))
         pairs = zip(before, self.present, strict=True)
         return float(not all(np.array_equal(*pair, equal_nan=True) for pair in pairs))
@@ -147,35 +149,16 @@ class _Table(Space[_Summaries]):
         return self.present
 
     @np.errstate(invalid="ignore")
-    def _summaries(self, rows: Any, labels: Array, weights: Array, k: int) -> _Summaries:
-        means = np.ones((k, len(self.items.kinds)))
-        frequencies = np.full((k, len(self.items.categories) + 1), np.nan)
-        for place, kind in enumerate(self.items.kinds):
-            values = self.items.rows[rows, place]
-            known = values == values
-            values, clusters, shares = values[known], labels[known], weights[known]
-            totals = np.bincount(clusters, shares, k)
-            if kind != "nominal":
-                means[:, place] = _means(kind, values, clusters, shares, totals)
-                continue
-            own = self.items.category_codes[place]
-            cells = clusters * len(own) + (values.astype(np.intp) - own.start)
-            counts = np.bincount(cells, shares, k * len(own)).reshape(k, len(own))
-            frequencies[:, own] = counts / totals[:, np.newaxis]
-        return _Summaries(means, frequencies)
-
-
-def _means(kind: Any, values: Array, clusters: Array, weights: Array, totals: Array) -> Any:
-    def mean(terms: Array) -> Any:
-        return np.bincount(clusters, terms * (weights / totals[clusters].clip(1e-300)), len(totals))
-
-    # Offsets from one member keep their digits, and leave the mean of equal values exact.
-    anchors = np.full(len(totals), np.nan)
-    anchors[clusters[weights > 0]] = values[weights > 0]
-    offsets = values - anchors[clusters]
-    if not isinstance(kind, tuple):
-        return anchors + mean(offsets)
-    period = kind[1]
-    angles = offsets * (2 * np.pi / period)
-    turn = np.arctan2(mean(np.sin(angles)), mean(np.cos(angles))) / (2 * np.pi)
-    return (anchors + turn * period) % period
+    def _summaries(self, rows: Array, labels: Array, weights: Array) -> _Summaries:
+        """The weights add up to 1 at most, or are those of one row a cluster, so sums fit."""
+        counts, cyclic = np.zeros((self.k, len(self.owners))), self.periods > 0
+        totals, anchors, offsets, cosines = engine.tally_table(
+            rows, labels, weights, self.nominal.view(np.uint8), self.periods, counts
+        )
+        means = anchors + offsets / totals
+        if cyclic.any():
+            turns = np.arctan2(offsets, cosines) / (2 * np.pi)
+            directions = (anchors + turns * self.periods) % self.periods
+            means = np.where(cyclic & (totals > 0), directions, means)
+        means[:, self.nominal] = 1
+        return _Summaries(means, counts / totals[:, self.owners])

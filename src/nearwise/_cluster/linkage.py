@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearwise._cluster import distances
+from nearwise._cluster.box_tree import box_spanning_tree
 from nearwise._cluster.bridge import Items
 from nearwise._cluster.spanning_tree import spanning_tree
 from nearwise._cluster.ward import ward_merges
@@ -76,9 +77,12 @@ def linkage(
             raise TypeError(f"X holds distances already, so {min(params)!r} would have no effect")
         merges = _from_distances(*distances.read_given(X), method, stored, progress)
     else:
-        merges = _from_rows(Items(X, metric, params, threads), method, stored, progress)
+        items = Items(X, metric, params, threads)
+        if is_sparse(X) or items.array is not None:
+            distances.refuse_distances_as_rows(X if is_sparse(X) else items.array)
+        merges = _from_rows(items, method, stored, progress)
     if method not in _FALLING_METHODS:
-        merges = merges[np.argsort(merges[:, 2], kind="stable")]
+        merges = merges.take(merges[:, 2].argsort(kind="stable"), axis=0)
     engine.number_clusters(merges)
     return merges
 
@@ -123,13 +127,13 @@ def _from_rows(items: Items, method: str, stored: np.dtype[Any], progress: Progr
     merges, pairs = _new_merges(n), n * (n - 1) // 2
     if not (items.symmetric or metric is CUSTOM):
         raise ValueError(f"{metric.name} is not symmetric, so it gives a pair no single distance")
-    if items.array is not None:
-        distances.refuse_distances_as_rows(items.array)
     with Progress(progress, 2 * pairs) as report:  # half for measuring, half for merging
 
         def measuring(done: int, total: int) -> None:
             report(pairs * done // total - report.done)
 
+        if method == "single" and _merge_by_boxes(items, merges, report):
+            return merges
         if _wants_matrix(items, method):
             matrix = distances.new_matrix(n, stored, condensed=method == "single")
             if items.symmetric or matrix.ndim == 1:
@@ -141,6 +145,13 @@ def _from_rows(items: Items, method: str, stored: np.dtype[Any], progress: Progr
         else:
             (spanning_tree if method == "single" else ward_merges)(items, merges, measuring, report)
     return merges
+
+
+def _merge_by_boxes(items: Items, merges: Array, report: Progress) -> bool:
+    """Whether that served. Few rows with tied heights are left to a matrix, for SciPy's order."""
+    if not box_spanning_tree(items, merges, report):
+        return False
+    return len(items) > _MATRIX_ROWS["single"] or bool(np.diff(merges[:, 2]).all())
 
 
 def _wants_matrix(items: Items, method: str) -> bool:
@@ -167,10 +178,9 @@ def _merge_matrix(matrix: Array, method: str, merges: Array, report: Progress) -
         # The largest distance goes where sums of its square just fit, leaving most room below.
         exponent = math.frexp(distances.check_square(matrix))[1] - _TOP_EXPONENTS[matrix.itemsize]
         exponent *= exponent > 0 or (method in _EUCLIDEAN_METHODS and matrix.itemsize == 8)
-    for start, stop in distances.bands(n) if exponent else ():
-        np.ldexp(band := matrix[start:stop, :n], -exponent, out=band)
-    engine.agglomerate(matrix, method, merges, report)
+    engine.agglomerate(matrix, method, merges, -exponent, report)
     if method in _EUCLIDEAN_METHODS:
         distances.refuse_vanishing(merges[:, 2], merges[:, 2] > 0, method)
-    with np.errstate(over="ignore"):
-        merges[:, 2] = np.ldexp(merges[:, 2], exponent)
+    if exponent:
+        with np.errstate(over="ignore"):
+            merges[:, 2] = np.ldexp(merges[:, 2], exponent)

@@ -15,14 +15,15 @@ from nearwise._types import Array, ProgressOption
 Centres = TypeVar("Centres")
 
 
-class Space(ABC, Generic[Centres]):
+class Clusterable(ABC, Generic[Centres]):
     """Rows, and what a centre is for them. A row's cost is its part of the distortion."""
 
     weights: Array  # float64
+    unit: float = 0  # a cost is the squared distance in this unit; at 0, the distance itself
 
     @abstractmethod
-    def costs_from_rows(self, rows: Array) -> Array:
-        """A line for each of these rows: every row's cost, were that one its centre."""
+    def distances_from(self, rows: Array) -> Array:
+        """A line for each of these rows: every row's distance, were that one its centre."""
 
     @abstractmethod
     def centres_at(self, rows: Array) -> Centres: ...
@@ -49,6 +50,10 @@ class Space(ABC, Generic[Centres]):
     @abstractmethod
     def centres(self) -> Centres:
         """A copy of the present ones."""
+
+    def final_labels(self, labels: Array) -> Array:
+        """The latest assignment, with any near ties that it left open settled."""
+        return labels
 
     def sort_key(self) -> Array | None:
         """A number for each row that depends on its values alone, if there is one."""
@@ -103,7 +108,7 @@ def read_weights(sample_weight: Any, n: int) -> Array:
 
 
 def best_run(
-    space: Space[Centres], init: Centres | str, settings: Settings, tolerance: float = 0
+    rows: Clusterable[Centres], init: Centres | str, settings: Settings, tolerance: float = 0
 ) -> Run[Centres]:
     """The run of lowest cost. Each ends when the centres move by `tolerance` or less."""
     named = isinstance(init, str)
@@ -112,13 +117,13 @@ def best_run(
     if not named and settings.restarts > 1:
         raise ValueError("restarts from given centres would all be the same; leave restarts at 1")
     random = np.random.default_rng(settings.seed)
-    pairs = len(space.weights) * settings.k * (settings.max_iter + 1)
+    pairs = len(rows.weights) * settings.k * (settings.max_iter + 1)
     best = None
     with Progress(settings.progress, settings.restarts * pairs) as report:
         for restart in range(settings.restarts):
             report(restart * pairs - report.done)
-            first = _draw(space, init, settings.k, random) if isinstance(init, str) else init
-            run = _run(space, first, settings, tolerance, report)
+            first = _draw(rows, init, settings.k, random) if isinstance(init, str) else init
+            run = _run(rows, first, settings, tolerance, report)
             best = run if best is None or run.cost < best.cost else best
     assert best is not None
     return best
@@ -130,34 +135,39 @@ def warn_if_unused(labels: Array, k: int, category: type[Warning] = UserWarning)
         warnings.warn(message, category, stacklevel=3)
 
 
-def _draw(space: Space[Centres], init: str, k: int, random: np.random.Generator) -> Centres:
-    weights = space.weights
+def _draw(rows: Clusterable[Centres], init: str, k: int, random: np.random.Generator) -> Centres:
+    weights = rows.weights
     if init == "random":
-        return space.centres_at(random.choice(len(weights), k, False, weights / weights.sum()))
-    return space.centres_at(plus_plus(space.costs_from_rows, weights, k, space.sort_key(), random))
+        return rows.centres_at(random.choice(len(weights), k, False, weights / weights.sum()))
+    chosen = plus_plus(rows.distances_from, rows.unit, weights, k, rows.sort_key(), random)
+    return rows.centres_at(chosen)
 
 
 def _run(
-    space: Space[Centres], first: Centres, settings: Settings, tolerance: float, report: Progress
+    rows: Clusterable[Centres],
+    first: Centres,
+    settings: Settings,
+    tolerance: float,
+    report: Progress,
 ) -> Run[Centres]:
-    space.start(first)
-    labels, iterations, shift = space.assign(), 0, math.inf
+    rows.start(first)
+    labels, iterations, shift = rows.assign(), 0, math.inf
     while iterations < settings.max_iter and shift > tolerance:
         iterations += 1
-        members = space.summarise(labels)
+        members = rows.summarise(labels)
         if not members.all():
-            costs = space.costs(labels)
-            costs[(space.weights == 0) | (costs <= space.noise(labels))] = 0
+            costs = rows.costs(labels)
+            costs[(rows.weights == 0) | (costs <= rows.noise(labels))] = 0
             if not costs.any():  # rounding alone would pass rows between equal centres for ever
                 shift = 0
                 break
-            space.summarise(_fill_empty(labels, members, costs))
-        if shift := space.move():
-            labels = space.assign()
+            rows.summarise(_fill_empty(labels, members, costs))
+        if shift := rows.move():
+            labels = rows.assign()
         report(len(labels) * settings.k)
-    labels = labels.astype(np.int64)
-    cost = float(np.multiply(costs := space.costs(labels), space.weights, out=costs).sum())
-    return Run(space.centres(), labels, cost, iterations, shift <= tolerance)
+    labels = rows.final_labels(labels).astype(np.int64)
+    cost = float(np.multiply(costs := rows.costs(labels), rows.weights, out=costs).sum())
+    return Run(rows.centres(), labels, cost, iterations, shift <= tolerance)
 
 
 def _fill_empty(labels: Array, members: Array, costs: Array) -> Array:

@@ -11,6 +11,7 @@ from nearwise._types import Array, ProgressOption
 
 _LISTED = 8  # neighbours of each row; they settle most merges
 _BLOCK_ROWS = 2000
+_CROWDING = 0.25  # the share of rows that are copies
 
 
 def spanning_tree(items: Items, merges: Array, measuring: ProgressOption, report: Progress) -> None:
@@ -20,6 +21,7 @@ def spanning_tree(items: Items, merges: Array, measuring: ProgressOption, report
         _check_every_pair(items)
     distances, ids = items.knn(k, progress=measuring)
     check_distances(np.where(distances == np.inf, 0, distances), lambda at: (at // k, ids.flat[at]))
+    allow = _set_copies_aside(items, ids, distances)
     forest = engine.Forest(ids, distances, merges)
     while True:
         while forest.grow():
@@ -31,7 +33,8 @@ def spanning_tree(items: Items, merges: Array, measuring: ProgressOption, report
         rows = np.flatnonzero(doubtful & (trees != sizes.argmax()))  # the largest can wait
         if len(rows) == 0:
             raise unusable(np.inf, (trees != sizes.argmax()).argmax(), sizes.argmax())
-        forest.learn(rows, *_nearest_outside(items, (np.cumsum(sizes > 0) - 1)[trees], rows))
+        numbers = (np.cumsum(sizes > 0) - 1)[trees]
+        forest.learn(rows, *_nearest_outside(items, numbers, rows, allow))
 
 
 def _check_every_pair(items: Items) -> None:
@@ -43,12 +46,34 @@ def _check_every_pair(items: Items) -> None:
                 raise unusable(np.nan, *np.argwhere(below)[0] + (i, j))
 
 
-def _nearest_outside(items: Items, trees: Array, rows: Array) -> tuple[Array, Array]:
+def _set_copies_aside(items: Items, ids: Array, distances: Array) -> Array | None:
+    """Where copies crowd the lists, each keeps only its original, and the rest are listed anew.
+
+    Returns a mask of the originals.
+    """
+    n, k = ids.shape
+    copies = np.flatnonzero((distances[:, 0] == 0) & (ids[:, 0] < np.arange(n)))
+    if items.array is None or len(copies) < n * _CROWDING or k < 2:
+        return None
+    copies = copies[(items.array[copies] == items.array[ids[copies, 0]]).all(axis=1)]
+    ids[copies], distances[copies, 1:] = ids[copies, :1], np.inf
+    allow = np.ones(n, bool)
+    allow[copies] = False
+    rows = np.flatnonzero(allow)
+    distances[rows], found = items.knn(k, rows, allow)
+    ids[rows] = np.where(found == PADDING, rows[:, np.newaxis], found)
+    return allow
+
+
+def _nearest_outside(
+    items: Items, trees: Array, rows: Array, allow: Array | None
+) -> tuple[Array, Array]:
     """Two trees' numbers first differ at just one bit, so a search a bit meets each pair once."""
     ids, distances = np.full(len(rows), PADDING), np.full(len(rows), np.inf)
     for bit in range(int(trees.max()).bit_length()):
         prefixes = (trees >> bit).astype(np.min_scalar_type(trees.max()))
-        gaps, others = (part[:, 0] for part in items.knn(1, rows, (prefixes[rows] ^ 1, prefixes)))
+        found = items.knn(1, rows, allow, (prefixes[rows] ^ 1, prefixes))
+        gaps, others = found.distances[:, 0], found.indices[:, 0]
         nearer = (gaps < distances) | (ids == PADDING)
         distances[nearer], ids[nearer] = gaps[nearer], others[nearer]
     return ids, distances

@@ -1,4 +1,4 @@
-"""Dense and sparse rows of numbers as spaces for Lloyd's iterations."""
+"""Dense and sparse rows of numbers as they take Lloyd's iterations."""
 
 import math
 from abc import abstractmethod
@@ -8,13 +8,13 @@ import numpy as np
 
 from nearwise._cluster import bridge
 from nearwise._cluster.linkage import linkage
-from nearwise._cluster.lloyd import Space
+from nearwise._cluster.lloyd import Clusterable
 from nearwise._inputs.dense import check_finite, slices
 from nearwise._inputs.sparse import is_sparse
 from nearwise._kernels import engine
 from nearwise._machine import fits_in_memory
 from nearwise._options import choose_threads
-from nearwise._pairwise import cdist, paired, pdist
+from nearwise._pairwise import cdist, pdist
 from nearwise._search import knn
 from nearwise._types import Array
 
@@ -27,17 +27,21 @@ _GROUPED_CENTRES = range(33, 4097)  # several of the screen's groups, and quick 
 _PAIR_COST = 6  # an exact distance, in pairs of float tiles
 
 
-class Vectors(Space[Array]):
+class Vectors(Clusterable[Array]):
     """A cost is the squared distance in `unit`s, so that it neither overflows nor vanishes.
 
     With `on_sphere`, the rows have length 1 and the centres are kept at that length.
     """
 
+    sums: engine.Sums
+    crew: int  # the threads of a run
+
     def __init__(
         self, rows: Any, weights: Array, dtype: np.dtype[Any], on_sphere: bool, threads: int | None
     ) -> None:
         self.rows, self.weights, self.dtype, self.on_sphere = rows, weights, dtype, on_sphere
-        self.options: dict[str, Any] = {"dtype": dtype, "threads": threads}
+        # Left to its default where that is the same, as small calls are then quicker.
+        self.options: Any = {"dtype": None if rows.dtype == dtype else dtype, "threads": threads}
         self.single, self.threads = dtype == np.float32, threads
         peak = _peak(rows)
         if peak > (1e37 if self.single else 1e290):
@@ -50,13 +54,15 @@ class Vectors(Space[Array]):
         distances *= 1 / self.unit
         return np.square(distances, out=distances)
 
-    def costs_from_rows(self, rows: Array) -> Array:
-        return self.as_costs(cdist(self.rows[rows], self.rows, **self.options))
+    def distances_from(self, rows: Array) -> Array:
+        return cdist(self.rows[rows], self.rows, **self.options)
 
     def sort_key(self) -> Array | None:
         if len(self.weights) > _SORTED_ROWS:
             return None
         direction = np.random.default_rng(0).random((1, self.rows.shape[1]), self.dtype)
+        if is_sparse(self.rows):
+            return np.asarray(self.rows @ -direction[0])  # as the metric dot has it
         return cdist(self.rows, direction, "dot", **self.options).ravel()
 
     def noise(self, labels: Array) -> Array:
@@ -71,23 +77,24 @@ class Vectors(Space[Array]):
         self.start(self.centres_at(np.zeros(1, int)))
         self.summarise(labels := np.zeros(len(self.weights), np.int32))
         self.move()
-        return float(np.average(self.costs(labels), weights=self.weights) / self.rows.shape[1])
+        return float(
+            (self.costs(labels) * self.weights).sum() / self.weights.sum() / self.rows.shape[1]
+        )
 
     def start(self, centres: Array) -> None:
         self.present = centres.astype(self.dtype, "C")
         self.drifts = np.zeros(len(centres))
         self.prepare()
 
+    def summarise(self, labels: Array) -> Array:
+        self.sums.update(labels, self.crew)
+        return self.sums.members
+
     def move(self) -> float:
-        before = self.centres()
-        self.write_means()
-        if self.on_sphere:
-            engine.unit_rows(self.present)
-            aimless = ~self.present.any(axis=1)
-            self.present[aimless] = before[aimless]
-        self.drifts = paired(before, self.present, dtype=np.float64, threads=1)
-        shift = float(self.as_costs(self.drifts.copy()).sum())
-        return max(shift, math.ulp(0)) if self.drifts.any() else 0
+        self.sums.move_centres(engine.Rows(self.present), self.on_sphere, self.drifts, self.crew)
+        if not self.drifts.any():
+            return 0
+        return max(float(self.as_costs(self.drifts.copy()).sum()), math.ulp(0))
 
     def centres(self) -> Array:
         return self.present.copy()
@@ -95,10 +102,6 @@ class Vectors(Space[Array]):
     @abstractmethod
     def prepare(self) -> None:
         """For a run from the present centres."""
-
-    @abstractmethod
-    def write_means(self) -> None:
-        """Into the present centres, but for those of empty clusters."""
 
 
 def _peak(rows: Any) -> float:
@@ -136,7 +139,7 @@ class DenseVectors(Vectors):
         rows = engine.Rows(self.rows)
         self.crew = choose_threads(self.threads, n * k * (columns + 8))
         self.space = bridge.dense_space("euclidean", columns)
-        self.sums = engine.ClusterSums(rows, self.weights, k)
+        self.sums = engine.DenseSums(rows, self.weights, k)
         self.measure, self.steps = self.plain_measure(), 0
         self.assignment: engine.ScreenAssignment | engine.TileAssignment
         if screen_pays(n, columns, k):
@@ -164,13 +167,6 @@ class DenseVectors(Vectors):
                 self.assignment = engine.TileAssignment(self.plain_measure())  # codes too coarse
         return assignment.labels
 
-    def summarise(self, labels: Array) -> Array:
-        self.sums.update(labels, self.crew)
-        return self.sums.members
-
-    def write_means(self) -> None:
-        self.sums.write_means(self.present)
-
     def costs(self, labels: Array) -> Array:
         sides = engine.Rows(self.rows), engine.Rows(self.present, np.asarray(labels, np.int64))
         distances = np.empty(len(labels))
@@ -180,32 +176,39 @@ class DenseVectors(Vectors):
 
 
 class SparseVectors(Vectors):
+    """The kernel's form of the distance can cancel. Where it may have, a search decides."""
+
     def centres_at(self, rows: Array) -> Array:
         return np.asarray(self.rows[rows].toarray())
 
     def prepare(self) -> None:
-        self.distances: Array | None = None
+        (n, columns), k = self.rows.shape, len(self.present)
+        rows = engine.CsrRows(self.rows)
+        self.crew = choose_threads(self.threads, (self.rows.nnz + n + columns) * (k + 8))
+        self.sums = engine.SparseSums(rows, columns, self.weights, k)
+        self.assignment = engine.SparseAssignment(rows, engine.Rows(self.present))
+        self.assigned = False
 
     def assign(self) -> Array:
-        self.distances, labels = knn(self.rows, self.present, 1, **self.options)
+        self.assignment.update(self.crew)
         self.drifts[:] = 0
-        return labels.ravel()
+        self.assigned = True
+        return self._settle(engine.CANCELLED).copy()
 
-    def summarise(self, labels: Array) -> Array:
-        self.labels = labels
-        return np.bincount(labels[self.weights > 0], minlength=len(self.present))
-
-    def write_means(self) -> None:
-        from scipy.sparse import csr_array
-
-        n, k = len(self.labels), len(self.present)
-        sums = csr_array((self.weights, (self.labels, np.arange(n))), (k, n)) @ self.rows
-        totals = np.bincount(self.labels, self.weights, k)
-        sums.data /= np.repeat(np.where(totals > 0, totals, 1), np.diff(sums.indptr))
-        self.present[totals > 0] = sums[totals > 0].astype(self.dtype).toarray()
+    def final_labels(self, labels: Array) -> Array:
+        return self._settle(engine.ROUNDED)
 
     def costs(self, labels: Array) -> Array:
-        if self.distances is None or self.drifts.any():
+        if not self.assigned or self.drifts.any():
             self.assign()
-        assert self.distances is not None
-        return self.as_costs(self.distances.ravel().astype(np.float64))
+        self._settle(engine.ROUNDED)
+        return self.as_costs(self.assignment.distances.copy())
+
+    def _settle(self, doubt: int) -> Array:
+        """Search for the rows that are in this much doubt, and return all labels."""
+        found = self.assignment
+        if len(rows := np.flatnonzero(found.doubts == doubt)):
+            distances, labels = knn(self.rows[rows], self.present, 1, **self.options)
+            found.distances[rows], found.labels[rows] = distances[:, 0], labels[:, 0]
+            found.doubts[rows] = engine.CERTAIN
+        return found.labels

@@ -3,7 +3,7 @@
 # A cluster goes by the number of one of its rows, and a merge is (row, row, height). Its line holds
 # its distances to the other clusters, and infinity elsewhere.
 cimport cython
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, ldexp, sqrt
 from libc.stdint cimport int64_t
 
 from nearwise._kernels.simd cimport (
@@ -100,7 +100,7 @@ cdef class Agglomerator(Worker):
     cdef Py_ssize_t n, padded, merged
     cdef double[:, ::1] merges
 
-    def __cinit__(self, matrix, method, merges):
+    def __cinit__(self, matrix, method, merges, exponent):
         self.matrix = Rows(np.atleast_2d(matrix))
         self.single = matrix.itemsize == 4
         self.merges = merges
@@ -122,36 +122,44 @@ cdef class Agglomerator(Worker):
 @cython.internal
 cdef class Prim(Agglomerator):
     """Single linkage, which only reads a condensed matrix."""
-    cdef int64_t newest
     cdef int64_t[::1] outside  # the rows that the growing tree lacks, rising
+    cdef int64_t[::1] starts  # entry (i, j) is at starts[i] + j
     cdef double[::1] to_tree
+    cdef Py_ssize_t newest  # its place among those
 
-    def __cinit__(self, matrix, method, merges):
-        self.outside = np.arange(self.n, dtype=np.int64)
+    def __cinit__(self, matrix, method, merges, exponent):
+        cdef Py_ssize_t row
+        self.outside = np.arange(self.n + COLUMN_AHEAD, dtype=np.int64) % self.n
+        self.starts = np.empty(self.n, np.int64)
         self.to_tree = np.full(self.padded, INFINITY)
-
-    cdef inline const char* entry(self, int64_t one, int64_t other) noexcept nogil:
-        cdef int64_t low = min(one, other)
-        cdef int64_t at = (low * (2 * self.n - low - 3) >> 1) + max(one, other) - 1
-        return self.matrix.address(0) + at * self.matrix.view.itemsize
+        for row in range(self.n):
+            self.starts[row] = (row * (2 * self.n - row - 3) >> 1) - 1
 
     cdef bint advance(self) noexcept nogil:
-        cdef int64_t previous = self.newest, row
-        cdef Py_ssize_t count = self.n - self.merged, at, kept = 0
-        for at in range(count):
-            row = self.outside[at]
-            if row < previous:
-                prefetch(self.entry(self.outside[min(at + COLUMN_AHEAD, count - 1)], previous))
-            if row != previous:
-                self.outside[kept] = row
-                self.to_tree[kept] = min(
-                    self.to_tree[at], get_real(self.entry(row, previous), 0, self.single)
-                )
-                kept += 1
-        self.to_tree[kept] = INFINITY
-        at = first_least(&self.to_tree[0], round_up(kept, LINE_UNIT))
-        self.newest = self.outside[at]
-        return self.record(previous, self.newest, self.to_tree[at])
+        cdef int64_t previous = self.outside[self.newest]
+        cdef Py_ssize_t left = self.n - self.merged - 1
+        if self.single:
+            take_newest(self, <const float*>self.matrix.address(0), left)
+        else:
+            take_newest(self, <const double*>self.matrix.address(0), left)
+        self.newest = first_least(&self.to_tree[0], round_up(left, LINE_UNIT))
+        return self.record(previous, self.outside[self.newest], self.to_tree[self.newest])
+
+
+cdef inline void take_newest(Prim prim, const real* matrix, Py_ssize_t left) noexcept nogil:
+    """Drop it from the rows outside, and bring those that are left as near as it is."""
+    cdef int64_t* outside = &prim.outside[0]
+    cdef const int64_t* starts = &prim.starts[0]
+    cdef double* to_tree = &prim.to_tree[0]
+    cdef Py_ssize_t newest = prim.newest, row = outside[newest], at
+    for at in range(newest):
+        prefetch(matrix + starts[outside[at + COLUMN_AHEAD]] + row)
+        to_tree[at] = min(to_tree[at], <double>matrix[starts[outside[at]] + row])
+    matrix += starts[row]
+    for at in range(newest, left):
+        outside[at] = outside[at + 1]
+        to_tree[at] = min(to_tree[at + 1], <double>matrix[outside[at]])
+    to_tree[left] = INFINITY
 
 
 @cython.internal
@@ -161,31 +169,29 @@ cdef class SquareAgglomerator(Agglomerator):
     """
     cdef Linkage method
     cdef Merge* log
-    cdef int64_t* replayed  # how much of the log each line reflects
+    cdef int64_t* replayed  # how much of the log each line reflects; -1 until it is first read
+    cdef double factors[2]  # which scale it then; one alone could overflow
     cdef void* sizes  # in the matrix's type; 0 once a cluster has been absorbed
 
-    def __cinit__(self, matrix, Linkage method, merges):
+    def __cinit__(self, matrix, Linkage method, merges, int exponent):
         self.method = method
         self.log = <Merge*>self.allocate(self.n * sizeof(Merge))
-        self.replayed = <int64_t*>self.zeros(self.n * sizeof(int64_t))
+        self.replayed = <int64_t*>self.allocate(self.padded * sizeof(int64_t))
         self.sizes = self.allocate(self.padded * sizeof(double))
         for cluster in range(self.padded):
             set_real(self.sizes, cluster, 1, self.single)
-        matrix[:, self.n:] = INFINITY
-        np.fill_diagonal(matrix, INFINITY)
+            self.replayed[cluster] = -1
+        self.factors = [ldexp(1, exponent // 2), ldexp(1, exponent - exponent // 2)]
 
     @cython.final
     cdef void* line(self, int64_t cluster) noexcept nogil:
-        cdef char* line = <char*>self.matrix.address(cluster)
-        cdef const Merge* missed = self.log + self.replayed[cluster]
-        cdef Py_ssize_t count = self.merged - self.replayed[cluster], at
-        for at in range(self.matrix.stride // CACHE_LINE if count > self.n // 64 else 0):
-            prefetch(line + at * CACHE_LINE)  # in order, which is faster than as they are needed
+        cdef void* line = <void*>self.matrix.address(cluster)
+        if self.replayed[cluster] == self.merged:
+            return line
         if self.single:
-            replay(self.method, missed, count, self.size(cluster), <float*>line)
+            catch_up(self, cluster, <float*>line)
         else:
-            replay(self.method, missed, count, self.size(cluster), <double*>line)
-        self.replayed[cluster] = self.merged
+            catch_up(self, cluster, <double*>line)
         return line
 
     @cython.final
@@ -224,6 +230,22 @@ cdef class SquareAgglomerator(Agglomerator):
         return self.record(a, b, merge.height)
 
 
+cdef void catch_up(SquareAgglomerator merger, int64_t cluster, real* line) noexcept nogil:
+    cdef Py_ssize_t first = max(merger.replayed[cluster], 0), count = merger.merged - first, at
+    cdef real one = <real>merger.factors[0], other = <real>merger.factors[1]
+    if merger.replayed[cluster] < 0:
+        for at in range(merger.n):
+            line[at] = line[at] * one * other
+        for at in range(merger.n, merger.padded):
+            line[at] = INFINITY
+        line[cluster] = INFINITY
+    elif count > merger.n // 64:  # in order, which is faster than as they are needed
+        for at in range(merger.matrix.stride // CACHE_LINE):
+            prefetch(<char*>line + at * CACHE_LINE)
+    replay(merger.method, merger.log + first, count, merger.size(cluster), line)
+    merger.replayed[cluster] = merger.merged
+
+
 @cython.final
 @cython.internal
 cdef class Chain(SquareAgglomerator):
@@ -231,7 +253,7 @@ cdef class Chain(SquareAgglomerator):
     cdef int64_t* chain
     cdef Py_ssize_t length
 
-    def __cinit__(self, matrix, method, merges):
+    def __cinit__(self, matrix, method, merges, exponent):
         self.chain = <int64_t*>self.zeros(2 * self.n * sizeof(int64_t))
 
     cdef bint advance(self) noexcept nogil:
@@ -257,7 +279,7 @@ cdef class ClosestFirst(SquareAgglomerator):
     """Merges the closest pair. No pair is closer than both of its clusters' bounds."""
     cdef double[::1] bounds
 
-    def __cinit__(self, matrix, method, merges):
+    def __cinit__(self, matrix, method, merges, exponent):
         self.bounds = np.where(np.arange(self.padded) < self.n, 0, INFINITY)
 
     cdef bint advance(self) noexcept nogil:
@@ -271,13 +293,30 @@ cdef class ClosestFirst(SquareAgglomerator):
         return self.merge(cluster, nearest)
 
 
-def agglomerate(matrix, str method, merges, progress):
+def agglomerate(matrix, str method, merges, int exponent, progress):
     """Fill `merges`, (n - 1, 4), from finite distances.
 
-    Single linkage reads a condensed `matrix`. The others use up a symmetric one with padded lines.
+    Single linkage reads a condensed `matrix`. The others use up a symmetric one with padded lines,
+    and take its distances times 2 ** `exponent`.
     """
     cdef Linkage number = LINKAGES.index(method)
     cdef Schedule schedule = Schedule.__new__(Schedule)
     kind = Prim if number == SINGLE_LINK else Chain if number <= WARD_LINK else ClosestFirst
     schedule.add_range(1, 1)
-    schedule.run([kind(matrix, number, merges)], progress)
+    schedule.run([kind(matrix, number, merges, exponent)], progress)
+
+
+def spread_band(const double[::1] band, Py_ssize_t start, Py_ssize_t stop, real[:, ::1] matrix):
+    """Write rows `start` to `stop` of a condensed matrix on both sides of the diagonal."""
+    cdef Py_ssize_t n = matrix.shape[0], i, j
+    cdef const double* values = &band[0]
+    cdef real* line
+    with nogil:
+        for i in range(start, stop):
+            line = &matrix[i, 0]
+            convert(values, n - 1 - i, line + i + 1)
+            values += n - 1 - i
+        for j in range(start + 1, n):
+            line = &matrix[j, 0]
+            for i in range(start, min(stop, j)):
+                line[i] = matrix[i, j]

@@ -5,6 +5,7 @@
 cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
 
 from nearwise._kernels.simd cimport (
     VECTOR_BYTES, batch, prefetch, real, select, splat, vmax, vmin, vsqrt
@@ -58,17 +59,23 @@ cdef class TileAssignment(Assignment):
     def __init__(self, Measure measure):
         Assignment.__init__(self, measure)
         self.leads = np.zeros(measure.queries.count)
+        self.losses = np.empty(measure.data.count)
+        shape = round_up(measure.data.count, TILE_QUERIES), measure.columns
+        self.centres = Rows(np.zeros(shape, measure.data.array.dtype))
 
-    def update(self, drifts, Py_ssize_t threads):
+    def update(self, const double[::1] drifts, Py_ssize_t threads):
         """`drifts`, float64, says how far each centre has moved since the last call."""
-        farthest = drifts.argmax()
-        rivals = np.full_like(drifts, drifts[farthest])
-        rivals[farthest] = np.delete(drifts, farthest).max(initial=0)
-        self.losses = (drifts + rivals) * (1 + DRIFT_SLACK)
-        self.centres = Rows(
-            self.measure.data.array.take(
-                np.arange(round_up(len(drifts), TILE_QUERIES)), axis=0, mode="clip"
-            )
+        cdef Py_ssize_t k = drifts.shape[0], centre
+        cdef double most = 0, second = 0, rival
+        for centre in range(k):
+            second = max(second, min(most, drifts[centre]))
+            most = max(most, drifts[centre])
+        for centre in range(k):
+            rival = second if drifts[centre] == most else most
+            self.losses[centre] = (drifts[centre] + rival) * (1 + DRIFT_SLACK)
+        memcpy(
+            self.centres.view.buf, self.measure.data.address(0),
+            k * self.measure.columns * self.measure.precision.size
         )
         self.assign(threads)
 

@@ -4,9 +4,9 @@
 # Rows are summed in parts that do not depend on the number of threads, each part in row order.
 cimport cython
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memcmp, memset
+from libc.string cimport memcmp, memcpy
 
-from nearwise._kernels.simd cimport LANES64, doubles, load, prefetch, real, splat, vabs
+from nearwise._kernels.simd cimport LANES64, doubles, load, prefetch, splat, vabs
 
 import numpy as np
 
@@ -20,10 +20,8 @@ cdef enum:
 
 
 @cython.final
-cdef class ClusterSums:
-    """`members` counts each cluster's rows of positive weight."""
+cdef class DenseSums(Sums):
     cdef Rows rows
-    cdef const double[::1] weights
     cdef int32_t[::1] counted  # the labels that the sums reflect; -1 at first
     cdef double[:, :, :, ::1] sums  # part, cluster, sum or error, column; then the weight
     cdef int64_t[:, ::1] counts
@@ -33,20 +31,16 @@ cdef class ClusterSums:
         cdef Py_ssize_t parts = 1, least = max(PART_ROWS_PER_CLUSTER * k, <Py_ssize_t>PART_ROWS)
         while parts < MOST_PARTS and 2 * parts * least <= rows.count:
             parts *= 2
+        Sums.__init__(self, weights, k)
         self.rows = rows
-        self.weights = weights
         self.part_rows = ceil_div(rows.count, parts)
         self.counted = np.full(rows.count, -1, np.int32)
         self.sums = np.zeros((parts, k, 2, round_up(rows.columns + 1, LANES64)))
         self.counts = np.zeros((parts, k + CACHE_LINE // 8), np.int64)
 
-    @property
-    def members(self):
-        return np.sum(self.counts, axis=0)[:self.sums.shape[1]]
-
     def update(self, const int32_t[::1] labels, Py_ssize_t threads):
         cdef Schedule schedule = Schedule.__new__(Schedule)
-        cdef Py_ssize_t k = self.sums.shape[1], width = self.sums.shape[3], row
+        cdef Py_ssize_t k = self.sums.shape[1], width = self.sums.shape[3], row, part, cluster
         cdef Summer summer
         cdef list summers = []
         cdef Py_ssize_t clusters = ceil_div(k, ceil_div(threads, self.sums.shape[0]))
@@ -61,38 +55,27 @@ cdef class ClusterSums:
                 summer.terms[row * width + self.rows.columns] = 1
             summers.append(summer)
         schedule.run(summers, None)
-        np.copyto(np.asarray(self.counted), labels)
+        memcpy(&self.counted[0], &labels[0], self.rows.count * sizeof(int32_t))
+        self.sizes[:] = 0
+        for part in range(self.counts.shape[0]):
+            for cluster in range(k):
+                self.sizes[cluster] += self.counts[part, cluster]
 
-    def write_means(self, real[:, ::1] centres):
-        """Leaves the centres of empty clusters as they are."""
-        cdef double[::1] totals = np.empty(self.sums.shape[3])
-        cdef Py_ssize_t d = self.rows.columns, cluster, f
-        cdef double* total = &totals[0]
-        cdef real* centre
-        with nogil:
-            for cluster in range(centres.shape[0]):
-                centre = &centres[cluster, 0]
-                for f in range(d if self.add_parts(cluster, total) else 0):
-                    centre[f] = <real>(total[f] / total[d])
-
-    cdef bint add_parts(self, Py_ssize_t cluster, double* total) noexcept nogil:
-        """Says whether the cluster has members."""
-        cdef Py_ssize_t width = self.sums.shape[3], members = 0, part, f
+    cdef bint add_up(self, Py_ssize_t cluster, Py_ssize_t step, double* total) noexcept nogil:
+        cdef Py_ssize_t width = self.sums.shape[3], part, f
         cdef const double* sums
-        memset(total, 0, width * sizeof(double))
         for part in range(self.sums.shape[0]):
             sums = &self.sums[part, cluster, 0, 0]
-            members += self.counts[part, cluster]
-            for f in range(width if self.counts[part, cluster] else 0):
+            for f in range(self.rows.columns + 1 if self.counts[part, cluster] else 0):
                 total[f] += sums[f] + sums[width + f]
-        return members > 0
+        return True
 
 
 @cython.final
 @cython.internal
 cdef class Summer(Worker):
     """Its task is one part of the rows, and a range of clusters."""
-    cdef ClusterSums totals
+    cdef DenseSums totals
     cdef const int32_t* labels
     cdef double* terms  # for a batch of rows: each, then a 1 and zeros
     cdef Py_ssize_t batch_rows

@@ -21,7 +21,6 @@ cdef inline int64_t find_root(int64_t* parents, int64_t member) noexcept nogil:
     return member
 
 
-@cython.final
 cdef class Forest:
     """Boruvka's algorithm, on each row's nearest neighbours in rising order.
 
@@ -50,6 +49,7 @@ cdef class Forest:
             self.join()
         return self.merged > before
 
+    @cython.final
     cdef int survey(self) except -1 nogil:
         cdef Py_ssize_t k = self.ids.shape[1], row, at, tree
         for row in range(self.ids.shape[0]):
@@ -70,23 +70,26 @@ cdef class Forest:
                 self.exits[tree] = row
         return 0
 
+    @cython.final
     cdef int join(self) except -1 nogil:
-        cdef Py_ssize_t tree, row, other, a, b
+        cdef Py_ssize_t tree, row
         for tree in range(self.ids.shape[0]):
             heed_signals(tree)
             if self.shortest[tree] == INFINITY or self.shortest[tree] > self.floors[tree]:
                 continue
             row = self.exits[tree]
-            other = self.ids[row, self.cursors[row]]
-            a = find_root(&self.roots[0], row)
-            b = find_root(&self.roots[0], other)
-            if a != b:  # else this would close a ring of equal distances
-                self.roots[max(a, b)] = min(a, b)
-                self.merges[self.merged, 0] = row
-                self.merges[self.merged, 1] = other
-                self.merges[self.merged, 2] = self.shortest[tree]
-                self.merged += 1
+            self.link(row, self.ids[row, self.cursors[row]], self.shortest[tree])
         return 0
+
+    @cython.final
+    cdef inline void link(self, int64_t row, int64_t other, double distance) noexcept nogil:
+        cdef int64_t a = find_root(&self.roots[0], row), b = find_root(&self.roots[0], other)
+        if a != b:  # else this would close a ring of equal distances
+            self.roots[max(a, b)] = min(a, b)
+            self.merges[self.merged, 0] = row
+            self.merges[self.merged, 1] = other
+            self.merges[self.merged, 2] = distance
+            self.merged += 1
 
     def doubts(self):
         """Once growth has stopped: each row's tree, and whether the row may hide a way out."""

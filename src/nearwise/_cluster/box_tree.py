@@ -1,0 +1,45 @@
+"""Single linkage of dense rows with few columns: a minimum spanning tree, from bounding boxes."""
+
+import numpy as np
+
+from nearwise._cluster.bridge import Items
+from nearwise._kernels import engine
+from nearwise._options import Progress, choose_threads
+from nearwise._types import Array
+
+_LEAF_ROWS = 16
+_ROW_WORK = 400  # of a search, in column steps
+_SQUARABLE = 1e-130, 1e150  # values of these sizes have differences that square safely
+
+
+def boxes_pay(n: int, columns: int) -> bool:
+    """The limits are measured."""
+    return columns <= 8 and n >= 200
+
+
+def box_spanning_tree(items: Items, merges: Array, report: Progress) -> bool:
+    """Fill `merges` with the tree's edges, shortest first, or say that boxes do not suit."""
+    if items.array is None or not boxes_pay(*items.array.shape):
+        return False
+    if (rows := items.plain_vectors()) is None or not _is_squarable(rows):
+        return False
+    n, formula = len(rows), items.space.formula
+    threads = choose_threads(items.threads, n * _ROW_WORK)
+    boxes = engine.Tree(engine.Rows(rows), formula, False, None, _LEAF_ROWS, threads)
+    forest = engine.BoxForest(boxes, formula, edges := np.empty_like(merges))
+    while forest.merged < n - 1:
+        forest.grow_all(threads)
+        report(n * forest.merged - report.done)
+    edges.take(edges[:, 2].argsort(), axis=0, out=merges, mode="clip")
+    for side in merges.T[:2]:
+        side[:] = boxes.positions.take(side.astype(np.intp))
+    if formula.root:
+        np.sqrt(merges[:, 2], out=merges[:, 2])
+    return True
+
+
+def _is_squarable(rows: Array) -> bool:
+    if rows.dtype != np.float64:
+        return True
+    sizes, (least, most) = abs(rows), _SQUARABLE
+    return bool(sizes.max() <= most and not sizes[sizes < least].any())
