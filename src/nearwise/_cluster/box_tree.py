@@ -23,19 +23,30 @@ def box_spanning_tree(items: Items, merges: Array, report: Progress) -> bool:
         return False
     if (rows := items.plain_vectors()) is None or not _is_squarable(rows):
         return False
+    if rows.shape[1] == 1:
+        order = rows[:, 0].argsort()
+        edges = np.empty_like(merges)
+        edges[:, 0], edges[:, 1] = order[:-1], order[1:]
+        edges[:, 2] = items.paired(order[:-1], order[1:])
+    else:
+        edges = _box_edges(items, rows, report)
+    edges.take(edges[:, 2].argsort(), axis=0, out=merges, mode="clip")
+    return True
+
+
+def _box_edges(items: Items, rows: Array, report: Progress) -> Array:
     n, formula = len(rows), items.space.formula
     threads = choose_threads(items.threads, n * _ROW_WORK)
     boxes = engine.Tree(engine.Rows(rows), formula, False, None, _LEAF_ROWS, threads)
-    forest = engine.BoxForest(boxes, formula, edges := np.empty_like(merges))
+    forest = engine.BoxForest(boxes, formula, edges := np.empty((n - 1, 4)))
     while forest.merged < n - 1:
         forest.grow_all(threads)
         report(n * forest.merged - report.done)
-    edges.take(edges[:, 2].argsort(), axis=0, out=merges, mode="clip")
-    for side in merges.T[:2]:
+    for side in edges.T[:2]:
         side[:] = boxes.positions.take(side.astype(np.intp))
     if formula.root:
-        np.sqrt(merges[:, 2], out=merges[:, 2])
-    return True
+        np.sqrt(edges[:, 2], out=edges[:, 2])
+    return edges
 
 
 def _is_squarable(rows: Array) -> bool:

@@ -63,6 +63,11 @@ class Items:
         inputs, shape = self._between(x, y), (len(x), len(y))
         return fill_distances(inputs, engine.RECTANGLE, shape, None, None, self.threads, False)
 
+    def paired(self, a: Array, b: Array) -> Array:
+        """Between the rows of these numbers."""
+        inputs = self._between(self.rows[a], self.rows[b])
+        return fill_distances(inputs, engine.PAIRED, a.shape, None, None, self.threads, False)
+
     def knn(
         self,
         k: int,
@@ -97,7 +102,9 @@ def read_vectors(data: Data, name: str) -> Any:
 def _as_csr(rows: Sparse) -> Any:
     from scipy.sparse import csr_array
 
-    return csr_array((rows.values, rows.columns, rows.indptr), rows.shape)
+    # Of the columns' type if possible, or SciPy would copy them.
+    indptr = rows.indptr.astype(rows.columns.dtype if len(rows.values) < 2**31 else np.int64)
+    return csr_array((rows.values, rows.columns, indptr), rows.shape)
 
 
 def fitted_rows(index: Index) -> Any:

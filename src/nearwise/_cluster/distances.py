@@ -18,10 +18,17 @@ _BAND = 64  # rows that are transposed together
 _ASYMMETRY = 1e-5  # of the largest distance nearby; other libraries' matrices are off by rounding
 
 
+def extremes(rows: Array) -> tuple[float, float]:
+    """Of rows that kernels can read. Both are NaN if any value is not finite."""
+    if rows.dtype.kind == "f":
+        return engine.extremes(engine.Rows(rows))
+    return float(rows.min()), float(rows.max())
+
+
 def check_distances(values: Array, pair_at: Callable[[int], tuple[Any, Any]]) -> float:
     """Returns the largest. `pair_at` gives the two rows that a flat position lies between."""
-    peak = float(values.max())
-    if not (peak < np.inf and values.min() >= 0):
+    least, peak = extremes(np.atleast_2d(values))
+    if not least >= 0:
         at = int(((values >= 0) & (values < np.inf)).argmin())
         raise unusable(float(values.flat[at]), *pair_at(at))
     return peak

@@ -81,7 +81,7 @@ def linkage(
         if is_sparse(X) or items.array is not None:
             distances.refuse_distances_as_rows(X if is_sparse(X) else items.array)
         merges = _from_rows(items, method, stored, progress)
-    if method not in _FALLING_METHODS:
+    if method not in _FALLING_METHODS and (merges[1:, 2] < merges[:-1, 2]).any():
         merges = merges.take(merges[:, 2].argsort(kind="stable"), axis=0)
     engine.number_clusters(merges)
     return merges

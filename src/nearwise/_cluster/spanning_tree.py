@@ -4,6 +4,8 @@ import numpy as np
 
 from nearwise._cluster.bridge import Items
 from nearwise._cluster.distances import bands, check_distances, unusable
+from nearwise._grouping import equal_runs
+from nearwise._inputs.dense import slices
 from nearwise._kernels import engine
 from nearwise._options import Progress
 from nearwise._results import PADDING
@@ -16,12 +18,10 @@ _CROWDING = 0.25  # the share of rows that are copies
 
 def spanning_tree(items: Items, merges: Array, measuring: ProgressOption, report: Progress) -> None:
     """Fill `merges` with the tree's edges."""
-    n, k = len(items), min(_LISTED, len(items) - 1)
+    n = len(items)
     if items.may_have_gaps:
         _check_every_pair(items)
-    distances, ids = items.knn(k, progress=measuring)
-    check_distances(np.where(distances == np.inf, 0, distances), lambda at: (at // k, ids.flat[at]))
-    allow = _set_copies_aside(items, ids, distances)
+    ids, distances, allow = _list_neighbours(items, min(_LISTED, n - 1), measuring)
     forest = engine.Forest(ids, distances, merges)
     while True:
         while forest.grow():
@@ -46,23 +46,40 @@ def _check_every_pair(items: Items) -> None:
                 raise unusable(np.nan, *np.argwhere(below)[0] + (i, j))
 
 
-def _set_copies_aside(items: Items, ids: Array, distances: Array) -> Array | None:
-    """Where copies crowd the lists, each keeps only its original, and the rest are listed anew.
+def _list_neighbours(
+    items: Items, k: int, measuring: ProgressOption
+) -> tuple[Array, Array, Array | None]:
+    """Copies would crowd the lists, so each lists only its original. The mask leaves them out."""
+    n, (copies, originals) = len(items), _find_copies(items)
+    allow = None
+    if len(copies) < n * _CROWDING or k < 2:
+        distances, ids = items.knn(k, progress=measuring)
+    else:
+        ids, distances = np.empty((n, k), np.int64), np.zeros((n, k))
+        ids[copies], distances[copies, 1:] = originals[:, np.newaxis], np.inf
+        allow = np.ones(n, bool)
+        allow[copies] = False
+        rows = np.flatnonzero(allow)
+        distances[rows], found = items.knn(k, rows, allow, progress=measuring)
+        ids[rows] = np.where(found == PADDING, rows[:, np.newaxis], found)
+    check_distances(np.where(distances == np.inf, 0, distances), lambda at: (at // k, ids.flat[at]))
+    return ids, distances, allow
 
-    Returns a mask of the originals.
-    """
-    n, k = ids.shape
-    copies = np.flatnonzero((distances[:, 0] == 0) & (ids[:, 0] < np.arange(n)))
-    if items.array is None or len(copies) < n * _CROWDING or k < 2:
-        return None
-    copies = copies[(items.array[copies] == items.array[ids[copies, 0]]).all(axis=1)]
-    ids[copies], distances[copies, 1:] = ids[copies, :1], np.inf
-    allow = np.ones(n, bool)
-    allow[copies] = False
-    rows = np.flatnonzero(allow)
-    distances[rows], found = items.knn(k, rows, allow)
-    ids[rows] = np.where(found == PADDING, rows[:, np.newaxis], found)
-    return allow
+
+@np.errstate(all="ignore")
+def _find_copies(items: Items) -> tuple[Array, Array]:
+    """Dense rows that equal an earlier one and are at 0 from it, and that one."""
+    if (rows := items.array) is None or items.space.kind != "dense":
+        return np.empty(0, int), np.empty(0, int)
+    keys = np.einsum("ij,j->i", rows, np.random.default_rng(0).random(rows.shape[1]))
+    order = keys.argsort(kind="stable")
+    firsts, lengths = equal_runs(keys[np.newaxis, order])
+    originals = order[firsts].repeat(lengths)
+    copies, originals = order[order != originals], originals[order != originals]
+    same = items.paired(copies, originals) == 0
+    for part in slices(rows[: len(copies)]):
+        same[part] &= (rows[copies[part]] == rows[originals[part]]).all(axis=1)
+    return copies[same], originals[same]
 
 
 def _nearest_outside(

@@ -2,11 +2,13 @@
 
 import math
 from abc import abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from nearwise._cluster import bridge
+from nearwise._cluster.distances import extremes
 from nearwise._cluster.linkage import linkage
 from nearwise._cluster.lloyd import Clusterable
 from nearwise._inputs.dense import check_finite, slices
@@ -20,7 +22,6 @@ from nearwise._types import Array
 
 # Bits from the unit up to the largest value, by bytes: weighted sums of their squares still fit.
 _HEADROOM = {4: 32, 8: 380}
-_CACHED_VALUES = 1 << 16
 _SORTED_ROWS = 1 << 20  # more would take too long between looks for Ctrl-C
 _MOST_SCREEN_COLUMNS = 32_768  # beyond, its rounding bound does not hold
 _GROUPED_CENTRES = range(33, 4097)  # several of the screen's groups, and quick to put in order
@@ -33,7 +34,7 @@ class Vectors(Clusterable[Array]):
     With `on_sphere`, the rows have length 1 and the centres are kept at that length.
     """
 
-    sums: engine.Sums
+    sums: engine.ClusterSums
     crew: int  # the threads of a run
 
     def __init__(
@@ -54,9 +55,6 @@ class Vectors(Clusterable[Array]):
         distances *= 1 / self.unit
         return np.square(distances, out=distances)
 
-    def distances_from(self, rows: Array) -> Array:
-        return cdist(self.rows[rows], self.rows, **self.options)
-
     def sort_key(self) -> Array | None:
         if len(self.weights) > _SORTED_ROWS:
             return None
@@ -67,8 +65,6 @@ class Vectors(Clusterable[Array]):
 
     def noise(self, labels: Array) -> Array:
         share = 4 * np.finfo(self.dtype if self.on_sphere else np.float64).eps
-        if is_sparse(self.rows):  # whose sums are not compensated
-            share = float(share) + len(labels) * np.finfo(np.float64).eps
         lengths = cdist(self.present, np.zeros_like(self.present[:1])).ravel().astype(np.float64)
         return self.as_costs(share * lengths)[labels]
 
@@ -91,7 +87,8 @@ class Vectors(Clusterable[Array]):
         return self.sums.members
 
     def move(self) -> float:
-        self.sums.move_centres(engine.Rows(self.present), self.on_sphere, self.drifts, self.crew)
+        centres = engine.Rows(self.present)
+        engine.move_centres(self.sums, centres, self.on_sphere, self.drifts, self.crew)
         if not self.drifts.any():
             return 0
         return max(float(self.as_costs(self.drifts.copy()).sum()), math.ulp(0))
@@ -106,11 +103,11 @@ class Vectors(Clusterable[Array]):
 
 def _peak(rows: Any) -> float:
     values, peak = rows.data[:, np.newaxis] if is_sparse(rows) else rows, 0.0
-    for part in slices(values, _CACHED_VALUES):
-        size = max(float(values[part].max()), -float(values[part].min()))
-        if not math.isfinite(size):
+    for part in slices(values):
+        low, high = extremes(values[part])
+        if math.isnan(low):
             check_finite(rows, "X")
-        peak = max(peak, size)
+        peak = max(peak, high, -low)
     return peak
 
 
@@ -131,6 +128,9 @@ def _near_together(centres: Array, threads: int | None) -> Array:
 
 
 class DenseVectors(Vectors):
+    def distances_from(self, rows: Array) -> Array:
+        return cdist(self.rows[rows], self.rows, **self.options)
+
     def centres_at(self, rows: Array) -> Array:
         return np.asarray(self.rows[rows])
 
@@ -139,7 +139,7 @@ class DenseVectors(Vectors):
         rows = engine.Rows(self.rows)
         self.crew = choose_threads(self.threads, n * k * (columns + 8))
         self.space = bridge.dense_space("euclidean", columns)
-        self.sums = engine.DenseSums(rows, self.weights, k)
+        self.sums = engine.ClusterSums(rows, columns, self.weights, k)
         self.measure, self.steps = self.plain_measure(), 0
         self.assignment: engine.ScreenAssignment | engine.TileAssignment
         if screen_pays(n, columns, k):
@@ -178,6 +178,13 @@ class DenseVectors(Vectors):
 class SparseVectors(Vectors):
     """The kernel's form of the distance can cancel. Where it may have, a search decides."""
 
+    @cached_property
+    def items(self) -> bridge.Items:
+        return bridge.Items(self.rows, "euclidean", {}, self.threads)
+
+    def distances_from(self, rows: Array) -> Array:
+        return self.items.distances(self.items.rows[rows], self.items.rows)
+
     def centres_at(self, rows: Array) -> Array:
         return np.asarray(self.rows[rows].toarray())
 
@@ -185,7 +192,7 @@ class SparseVectors(Vectors):
         (n, columns), k = self.rows.shape, len(self.present)
         rows = engine.CsrRows(self.rows)
         self.crew = choose_threads(self.threads, (self.rows.nnz + n + columns) * (k + 8))
-        self.sums = engine.SparseSums(rows, columns, self.weights, k)
+        self.sums = engine.ClusterSums(rows, columns, self.weights, k)
         self.assignment = engine.SparseAssignment(rows, engine.Rows(self.present))
         self.assigned = False
 

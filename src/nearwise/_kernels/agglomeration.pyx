@@ -3,11 +3,13 @@
 # A cluster goes by the number of one of its rows, and a merge is (row, row, height). Its line holds
 # its distances to the other clusters, and infinity elsewhere.
 cimport cython
-from libc.math cimport INFINITY, ldexp, sqrt
-from libc.stdint cimport int64_t
+from libc.math cimport INFINITY, ldexp
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memmove
 
 from nearwise._kernels.simd cimport (
-    VECTOR_BYTES, batch, load, lowest_bit, prefetch, real, reduce_min, splat, vmin
+    LANES64, VECTOR_BYTES, batch, doubles, load, lowest_bit, prefetch, real, reduce_min, splat,
+    vmax, vmin, vsqrt
 )
 
 import numpy as np
@@ -32,34 +34,38 @@ cdef enum:
 
 
 cdef struct Merge:
-    int64_t a, b  # a < b, and b names the union
     double height, size_a, size_b
 
 
-cdef inline double joined_distance(
-    Linkage method, Merge merge, double a, double b, double size
+cdef struct Union:
+    int32_t cluster, merge  # the merge that made it what it is
+
+
+cdef inline doubles joined_distances(
+    Linkage method, Merge merge, doubles a, doubles b, doubles size
 ) noexcept nogil:
-    """Lance and Williams: from a cluster of `size` to the union of two that are at a and b.
+    """Lance and Williams: from clusters of `size` to the union of two that are at a and b.
 
     The order of operations decides near ties, and gives SciPy's. Roots are real, as gap <= a, b.
     """
-    cdef double gap = merge.height, both = merge.size_a + merge.size_b, share
+    cdef doubles size_a = splat(merge.size_a), size_b = splat(merge.size_b), both = size_a + size_b
+    cdef doubles gap = splat(merge.height), half = splat(<double>0.5), share
     if method == COMPLETE_LINK:
-        return max(a, b)
+        return vmax(a, b)
     if method == AVERAGE_LINK:
-        return (merge.size_a * a + merge.size_b * b) / both
+        return (size_a * a + size_b * b) / both
     if method == WEIGHTED_LINK:
-        return (a + b) / 2
+        return (a + b) * half
     if method == WARD_LINK:
-        share = 1 / (both + size)
-        return sqrt(
-            (size + merge.size_a) * share * a * a + (size + merge.size_b) * share * b * b
+        share = splat(<double>1) / (both + size)
+        return vsqrt(
+            (size + size_a) * share * a * a + (size + size_b) * share * b * b
             - size * share * gap * gap
         )
     if method == MEDIAN_LINK:
-        return sqrt((a * a + b * b) / 2 - gap * gap / 4)
-    share = merge.size_a * merge.size_b * gap * gap / both
-    return sqrt((merge.size_a * a * a + merge.size_b * b * b - share) / both)
+        return vsqrt((a * a + b * b) * half - gap * gap * half * half)
+    share = splat(merge.size_a * merge.size_b * merge.height * merge.height) / both
+    return vsqrt((size_a * a * a + size_b * b * b - share) / both)
 
 
 cdef inline Py_ssize_t first_least(const real* values, Py_ssize_t padded) noexcept nogil:
@@ -77,20 +83,26 @@ cdef inline Py_ssize_t first_least(const real* values, Py_ssize_t padded) noexce
 
 
 cdef void join_lines(
-    Linkage method, Merge merge, const real* a, real* b, const real* sizes, Py_ssize_t n
+    Linkage method, Merge merge, const real* a, real* b, const double* sizes, Py_ssize_t padded
 ) noexcept nogil:
-    cdef Py_ssize_t at
-    for at in range(n):
-        b[at] = <real>joined_distance(method, merge, a[at], b[at], sizes[at])
-
-
-cdef void replay(
-    Linkage method, const Merge* merges, Py_ssize_t count, double size, real* line
-) noexcept nogil:
-    cdef Merge merge
-    for merge in merges[:count]:
-        line[merge.b] = <real>joined_distance(method, merge, line[merge.a], line[merge.b], size)
-        line[merge.a] = INFINITY
+    cdef double wide[2][LINE_UNIT]
+    cdef Py_ssize_t first = 0, v, at
+    cdef const double* from_a = wide[0]
+    cdef double* from_b = wide[1]
+    while first < padded:
+        if real is double:
+            from_a, from_b = a + first, b + first
+        else:
+            convert(a + first, LINE_UNIT, &wide[0][0])
+            convert(b + first, LINE_UNIT, from_b)
+        for v in range(LINE_UNIT // LANES64):
+            at = v * LANES64
+            joined_distances(
+                method, merge, load(from_a + at), load(from_b + at), load(sizes + first + at)
+            ).store(from_b + at)
+        if real is float:
+            convert(from_b, LINE_UNIT, b + first)
+        first += LINE_UNIT
 
 
 @cython.internal
@@ -165,38 +177,38 @@ cdef inline void take_newest(Prim prim, const real* matrix, Py_ssize_t left) noe
 @cython.internal
 cdef class SquareAgglomerator(Agglomerator):
     """Writing a column would miss the cache at every entry. So a merge changes just one line, and
-    each other line replays the merges that it has missed when it is next read, to the same bits.
+    each other line, when it is next read, copies its entry from those that have changed since.
     """
     cdef Linkage method
-    cdef Merge* log
-    cdef int64_t* replayed  # how much of the log each line reflects; -1 until it is first read
+    cdef int32_t* absorbed  # by each merge
+    cdef Union* unions  # that are still clusters, oldest first
+    cdef Py_ssize_t union_count
+    cdef int64_t* reflected  # how many merges each line reflects; -1 until it is first read
     cdef double factors[2]  # which scale it then; one alone could overflow
-    cdef void* sizes  # in the matrix's type; 0 once a cluster has been absorbed
+    cdef double* sizes  # 0 once a cluster has been absorbed
 
     def __cinit__(self, matrix, Linkage method, merges, int exponent):
+        cdef Py_ssize_t cluster
         self.method = method
-        self.log = <Merge*>self.allocate(self.n * sizeof(Merge))
-        self.replayed = <int64_t*>self.allocate(self.padded * sizeof(int64_t))
-        self.sizes = self.allocate(self.padded * sizeof(double))
+        self.absorbed = <int32_t*>self.allocate(self.n * sizeof(int32_t))
+        self.unions = <Union*>self.allocate(self.n * sizeof(Union))
+        self.reflected = <int64_t*>self.allocate(self.padded * sizeof(int64_t))
+        self.sizes = <double*>self.allocate(self.padded * sizeof(double))
         for cluster in range(self.padded):
-            set_real(self.sizes, cluster, 1, self.single)
-            self.replayed[cluster] = -1
+            self.sizes[cluster] = 1
+            self.reflected[cluster] = -1
         self.factors = [ldexp(1, exponent // 2), ldexp(1, exponent - exponent // 2)]
 
     @cython.final
     cdef void* line(self, int64_t cluster) noexcept nogil:
         cdef void* line = <void*>self.matrix.address(cluster)
-        if self.replayed[cluster] == self.merged:
+        if self.reflected[cluster] == self.merged:
             return line
         if self.single:
             catch_up(self, cluster, <float*>line)
         else:
             catch_up(self, cluster, <double*>line)
         return line
-
-    @cython.final
-    cdef inline double size(self, int64_t cluster) noexcept nogil:
-        return get_real(self.sizes, cluster, self.single)
 
     @cython.final
     cdef inline double between(self, int64_t cluster, int64_t other) noexcept nogil:
@@ -211,39 +223,57 @@ cdef class SquareAgglomerator(Agglomerator):
     @cython.final
     cdef bint merge(self, int64_t one, int64_t other) noexcept nogil:
         """Says whether that was the last merge."""
-        cdef int64_t a = min(one, other), b = max(one, other)
-        cdef Merge merge = Merge(a, b, self.between(a, b), self.size(a), self.size(b))
+        cdef int64_t a = min(one, other), b = max(one, other)  # b names the union
+        cdef Merge merge = Merge(self.between(a, b), self.sizes[a], self.sizes[b])
+        cdef void* line_a = self.line(a)
+        cdef void* line_b = self.line(b)
         if self.single:
-            join_lines(
-                self.method, merge, <float*>self.line(a), <float*>self.line(b), <float*>self.sizes,
-                self.padded
-            )
+            join_lines(self.method, merge, <float*>line_a, <float*>line_b, self.sizes, self.padded)
         else:
             join_lines(
-                self.method, merge, <double*>self.line(a), <double*>self.line(b),
-                <double*>self.sizes, self.padded
+                self.method, merge, <double*>line_a, <double*>line_b, self.sizes, self.padded
             )
-        set_real(self.sizes, a, 0, self.single)
-        set_real(self.sizes, b, merge.size_a + merge.size_b, self.single)
-        self.log[self.merged] = merge
-        self.replayed[b] += 1
+        self.retire(a)
+        self.retire(b)
+        self.unions[self.union_count] = Union(<int32_t>b, <int32_t>self.merged)
+        self.union_count += 1
+        self.absorbed[self.merged] = <int32_t>a
+        self.sizes[a] = 0
+        self.sizes[b] = merge.size_a + merge.size_b
+        self.reflected[b] += 1
         return self.record(a, b, merge.height)
+
+    @cython.final
+    cdef inline void retire(self, int64_t cluster) noexcept nogil:
+        cdef Py_ssize_t at = self.union_count - 1
+        if self.sizes[cluster] > 1:
+            while self.unions[at].cluster != cluster:
+                at -= 1
+            self.union_count -= 1
+            memmove(self.unions + at, self.unions + at + 1, (self.union_count - at) * sizeof(Union))
 
 
 cdef void catch_up(SquareAgglomerator merger, int64_t cluster, real* line) noexcept nogil:
-    cdef Py_ssize_t first = max(merger.replayed[cluster], 0), count = merger.merged - first, at
+    cdef Py_ssize_t first = max(merger.reflected[cluster], 0), n = merger.n, at
+    cdef Py_ssize_t padded = merger.padded, stride = merger.matrix.stride // sizeof(real)
+    cdef const real* column = <const real*>merger.matrix.address(0) + cluster
+    cdef const Union* unions = merger.unions
     cdef real one = <real>merger.factors[0], other = <real>merger.factors[1]
-    if merger.replayed[cluster] < 0:
-        for at in range(merger.n):
+    cdef int32_t absorbed
+    if merger.reflected[cluster] < 0:
+        for at in range(n):
             line[at] = line[at] * one * other
-        for at in range(merger.n, merger.padded):
+        for at in range(n, padded):
             line[at] = INFINITY
         line[cluster] = INFINITY
-    elif count > merger.n // 64:  # in order, which is faster than as they are needed
-        for at in range(merger.matrix.stride // CACHE_LINE):
-            prefetch(<char*>line + at * CACHE_LINE)
-    replay(merger.method, merger.log + first, count, merger.size(cluster), line)
-    merger.replayed[cluster] = merger.merged
+    for absorbed in merger.absorbed[first:merger.merged]:
+        line[absorbed] = INFINITY
+    at = merger.union_count - 1
+    while at >= 0 and unions[at].merge >= first:
+        prefetch(column + unions[max(at - <Py_ssize_t>COLUMN_AHEAD, 0)].cluster * stride)
+        line[unions[at].cluster] = column[unions[at].cluster * stride]
+        at -= 1
+    merger.reflected[cluster] = merger.merged
 
 
 @cython.final
@@ -257,7 +287,7 @@ cdef class Chain(SquareAgglomerator):
         self.chain = <int64_t*>self.zeros(2 * self.n * sizeof(int64_t))
 
     cdef bint advance(self) noexcept nogil:
-        while self.length == 0 and self.size(self.chain[0]) == 0:
+        while self.length == 0 and self.sizes[self.chain[0]] == 0:
             self.chain[0] += 1
         self.length = max(self.length, 1)
         cdef int64_t last = self.chain[self.length - 1], nearest = self.nearest(last)

@@ -71,21 +71,25 @@ cdef class BoxForest(Forest):
             self.join()
 
     cdef void find_runs(self) noexcept nogil:
+        cdef const int64_t* roots = &self.roots[0]
+        cdef int32_t* run_ends = &self.run_ends[0]
         cdef Py_ssize_t place, end = self.roots.shape[0]
-        self.run_ends[end - 1] = <int32_t>end
+        run_ends[end - 1] = <int32_t>end
         for place in range(end - 1, 0, -1):
-            end = end if self.roots[place - 1] == self.roots[place] else place
-            self.run_ends[place - 1] = <int32_t>end
+            end += (place - end) * (roots[place - 1] != roots[place])
+            run_ends[place - 1] = <int32_t>end
 
     cdef int take_findings(self) except -1 nogil:
         """No floor is now below its tree's shortest way out."""
         cdef Py_ssize_t place, tree
+        cdef double total
         for place in range(self.roots.shape[0]):
             heed_signals(place)
             tree = self.roots[place]
             self.floors[place] = INFINITY
-            if self.cursors[place] == 0 and self.distances[place, 0] < self.shortest[tree]:
-                self.shortest[tree] = self.distances[place, 0]
+            total = self.distances[place, 0]
+            if <int>(self.cursors[place] == 0) & <int>(total < self.shortest[tree]):
+                self.shortest[tree] = total
                 self.exits[tree] = place
         return 0
 

@@ -1,11 +1,8 @@
 # k-means' centres: judging candidates for the first ones, and moving them to their clusters' means.
 cimport cython
-from libc.stdint cimport int64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from nearwise._kernels.simd cimport VECTOR_BYTES, batch, fma, load, real, reduce_add, splat, vmin
-
-import numpy as np
 
 cdef enum:
     POTENTIAL_RUN = 1024  # terms summed in their own type
@@ -40,42 +37,30 @@ def lower_costs(real[::1] line, const real[::1] costs, const real[::1] weights, 
     return total
 
 
-cdef class Sums:
-    """Of each cluster's rows. `members` counts those of positive weight."""
-    cdef const double[::1] weights
-    cdef int64_t[::1] sizes
-    cdef readonly object members
-
-    def __init__(self, weights, Py_ssize_t k):
-        self.weights = weights
-        self.sizes = self.members = np.zeros(k, np.int64)
-
-    cdef bint add_up(self, Py_ssize_t cluster, Py_ssize_t step, double* total) noexcept nogil:
-        """Add to the columns' sums, and the weight after them. Says whether that was the last."""
-        return True
-
-    def move_centres(self, Rows centres, bint on_sphere, double[::1] drifts, Py_ssize_t threads):
-        """To the means, or their directions. A centre without one stays where it is."""
-        cdef Schedule schedule = Schedule.__new__(Schedule)
-        cdef Mover mover
-        cdef list movers = []
-        schedule.add_range(centres.count, 1)
-        for _ in range(schedule.crew(threads)):
-            mover = Mover.__new__(Mover)
-            mover.sums = self
-            mover.centres = centres
-            mover.on_sphere = on_sphere
-            mover.drifts = &drifts[0]
-            mover.total = <double*>mover.allocate((centres.columns + 1) * sizeof(double))
-            mover.mean = mover.allocate(3 * centres.columns * sizeof(double))
-            movers.append(mover)
-        schedule.run(movers, None)
+def move_centres(
+    ClusterSums sums, Rows centres, bint on_sphere, double[::1] drifts, Py_ssize_t threads
+):
+    """To the means, or their directions. A centre without one stays where it is."""
+    cdef Schedule schedule = Schedule.__new__(Schedule)
+    cdef Mover mover
+    cdef list movers = []
+    schedule.add_range(centres.count, 1)
+    for _ in range(schedule.crew(threads)):
+        mover = Mover.__new__(Mover)
+        mover.sums = sums
+        mover.centres = centres
+        mover.on_sphere = on_sphere
+        mover.drifts = &drifts[0]
+        mover.total = <double*>mover.allocate(sums.sums.shape[3] * sizeof(double))
+        mover.mean = mover.allocate(3 * centres.columns * sizeof(double))
+        movers.append(mover)
+    schedule.run(movers, None)
 
 
 @cython.final
 @cython.internal
 cdef class Mover(Worker):
-    cdef Sums sums
+    cdef ClusterSums sums
     cdef Rows centres
     cdef bint on_sphere
     cdef double* drifts
@@ -87,10 +72,7 @@ cdef class Mover(Worker):
         if self.sums.sizes[cluster] == 0:
             self.drifts[cluster] = 0
             return True
-        if self.step == 0:
-            memset(self.total, 0, (self.centres.columns + 1) * sizeof(double))
-        if not self.sums.add_up(cluster, self.step, self.total):
-            return False
+        self.sums.add_parts(cluster, self.total)
         if self.centres.view.itemsize == 4:
             self.drifts[cluster] = move_centre(self, <float*>self.centres.address(cluster))
         else:

@@ -4,7 +4,7 @@
 # Rows are summed in parts that do not depend on the number of threads, each part in row order.
 cimport cython
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, memset
 
 from nearwise._kernels.simd cimport LANES64, doubles, load, prefetch, splat, vabs
 
@@ -20,117 +20,187 @@ cdef enum:
 
 
 @cython.final
-cdef class DenseSums(Sums):
-    cdef Rows rows
+cdef class ClusterSums:
+    """Of `Rows` or `CsrRows`. `members` counts each cluster's rows of positive weight."""
+    cdef object rows
+    cdef Py_ssize_t columns
+    cdef const double[::1] weights
     cdef int32_t[::1] counted  # the labels that the sums reflect; -1 at first
     cdef double[:, :, :, ::1] sums  # part, cluster, sum or error, column; then the weight
     cdef int64_t[:, ::1] counts
     cdef Py_ssize_t part_rows
+    cdef int64_t[::1] sizes
+    cdef readonly object members
 
-    def __init__(self, Rows rows, weights, Py_ssize_t k):
-        cdef Py_ssize_t parts = 1, least = max(PART_ROWS_PER_CLUSTER * k, <Py_ssize_t>PART_ROWS)
-        while parts < MOST_PARTS and 2 * parts * least <= rows.count:
+    def __init__(self, rows, Py_ssize_t columns, weights, Py_ssize_t k):
+        cdef Py_ssize_t n = len(weights), parts = 1
+        cdef Py_ssize_t least = max(PART_ROWS_PER_CLUSTER * k, <Py_ssize_t>PART_ROWS)
+        if isinstance(rows, CsrRows):  # a row fills only a share of the sums
+            least = max(least, PART_ROWS_PER_CLUSTER * k * columns // (<CsrRows>rows).row_entries)
+        while parts < MOST_PARTS and 2 * parts * least <= n:
             parts *= 2
-        Sums.__init__(self, weights, k)
         self.rows = rows
-        self.part_rows = ceil_div(rows.count, parts)
-        self.counted = np.full(rows.count, -1, np.int32)
-        self.sums = np.zeros((parts, k, 2, round_up(rows.columns + 1, LANES64)))
+        self.columns = columns
+        self.weights = weights
+        self.part_rows = ceil_div(n, parts)
+        self.counted = np.full(n, -1, np.int32)
+        self.sums = np.zeros((parts, k, 2, round_up(columns + 1, LANES64)))
         self.counts = np.zeros((parts, k + CACHE_LINE // 8), np.int64)
+        self.sizes = self.members = np.zeros(k, np.int64)
 
     def update(self, const int32_t[::1] labels, Py_ssize_t threads):
         cdef Schedule schedule = Schedule.__new__(Schedule)
-        cdef Py_ssize_t k = self.sums.shape[1], width = self.sums.shape[3], row, part, cluster
+        cdef Py_ssize_t n = labels.shape[0], k = self.sums.shape[1], part, cluster
+        cdef Py_ssize_t clusters = ceil_div(k, ceil_div(threads, self.sums.shape[0]))
         cdef Summer summer
         cdef list summers = []
-        cdef Py_ssize_t clusters = ceil_div(k, ceil_div(threads, self.sums.shape[0]))
-        schedule.add(Task(0, self.rows.count, 0, k, 0), self.part_rows, clusters)
+        schedule.add(Task(0, n, 0, k, 0), self.part_rows, clusters)
         for _ in range(schedule.crew(threads)):
-            summer = Summer.__new__(Summer)
-            summer.totals = self
+            summer = (SparseSummer if isinstance(self.rows, CsrRows) else DenseSummer)(self)
             summer.labels = &labels[0]
-            summer.batch_rows = ceil_div(SUM_BATCH_VALUES, width)
-            summer.terms = <double*>summer.zeros(summer.batch_rows * width * sizeof(double))
-            for row in range(summer.batch_rows):
-                summer.terms[row * width + self.rows.columns] = 1
             summers.append(summer)
         schedule.run(summers, None)
-        memcpy(&self.counted[0], &labels[0], self.rows.count * sizeof(int32_t))
+        memcpy(&self.counted[0], &labels[0], n * sizeof(int32_t))
         self.sizes[:] = 0
         for part in range(self.counts.shape[0]):
             for cluster in range(k):
                 self.sizes[cluster] += self.counts[part, cluster]
 
-    cdef bint add_up(self, Py_ssize_t cluster, Py_ssize_t step, double* total) noexcept nogil:
+    cdef void add_parts(self, Py_ssize_t cluster, double* total) noexcept nogil:
+        """The columns' sums, then the weight."""
         cdef Py_ssize_t width = self.sums.shape[3], part, f
         cdef const double* sums
+        memset(total, 0, width * sizeof(double))
         for part in range(self.sums.shape[0]):
             sums = &self.sums[part, cluster, 0, 0]
-            for f in range(self.rows.columns + 1 if self.counts[part, cluster] else 0):
+            for f in range(width if self.counts[part, cluster] else 0):
                 total[f] += sums[f] + sums[width + f]
-        return True
 
 
-@cython.final
 @cython.internal
 cdef class Summer(Worker):
     """Its task is one part of the rows, and a range of clusters."""
-    cdef DenseSums totals
+    cdef ClusterSums totals
     cdef const int32_t* labels
-    cdef double* terms  # for a batch of rows: each, then a 1 and zeros
-    cdef Py_ssize_t batch_rows
+    cdef Py_ssize_t part, width
     cdef int64_t moved[SUM_STEP_ROWS]
 
+    def __cinit__(self, ClusterSums totals):
+        self.totals = totals
+        self.width = totals.sums.shape[3]
+
     cdef bint advance(self) noexcept nogil:
-        cdef Py_ssize_t start = self.task.i0 + self.step * SUM_STEP_ROWS, first = 0, last, at
+        cdef Py_ssize_t start = self.task.i0 + self.step * SUM_STEP_ROWS
         cdef Py_ssize_t stop = min(start + SUM_STEP_ROWS, self.task.i1)
-        cdef Py_ssize_t count = self.find_moved(start, stop), width = self.totals.sums.shape[3]
-        cdef Py_ssize_t part = self.task.i0 // self.totals.part_rows
-        for at in range(min(count, self.batch_rows)):
-            self.fetch(self.moved[at])
-        while first < count:  # in batches, as a row that was just written is slow to load
-            last = min(first + self.batch_rows, count)
-            for at in range(first, last):
-                convert_row(
-                    self.totals.rows, self.totals.rows.address(self.moved[at]),
-                    self.terms + (at - first) * width
-                )
-            for at in range(first, last):
-                self.fetch(self.moved[min(at + self.batch_rows, count - 1)])
-                self.move(self.moved[at], part, self.terms + (at - first) * width)
-            first = last
+        self.part = self.task.i0 // self.totals.part_rows
+        self.move_all(self.find_moved(start, stop))
         return stop == self.task.i1
 
+    cdef void move_all(self, Py_ssize_t count) noexcept nogil:
+        pass
+
+    @cython.final
     cdef inline Py_ssize_t find_moved(self, Py_ssize_t row, Py_ssize_t stop) noexcept nogil:
         cdef const int32_t* counted = &self.totals.counted[0]
         cdef const int32_t* labels = self.labels
         cdef Py_ssize_t count = 0, end
+        cdef size_t first = self.task.j0, clusters = self.task.j1 - first
         while row < stop:
             end = min(row + SAME_RUN, stop)
             if memcmp(labels + row, counted + row, (end - row) * sizeof(int32_t)) == 0:
                 row = end
             while row < end:
                 self.moved[count] = row
-                count += labels[row] != counted[row]
+                count += <int>(labels[row] != counted[row]) & (
+                    <int>(labels[row] - first < clusters) | <int>(counted[row] - first < clusters)
+                )
                 row += 1
         return count
 
+    @cython.final
+    cdef inline double* tally(self, Py_ssize_t cluster, int change, double weight) noexcept nogil:
+        """Count a row in or out. Returns the sums that it changes, or NULL if none of these."""
+        if not (weight and self.task.j0 <= cluster < self.task.j1):
+            return NULL
+        self.totals.counts[self.part, cluster] += change
+        return &self.totals.sums[self.part, cluster, 0, 0]
+
+
+@cython.final
+@cython.internal
+cdef class SparseSummer(Summer):
+    cdef Csr csr
+
+    def __cinit__(self, ClusterSums totals):
+        self.csr = (<CsrRows>totals.rows).csr
+
+    cdef void move_all(self, Py_ssize_t count) noexcept nogil:
+        cdef int64_t row
+        cdef double weight
+        for row in self.moved[:count]:
+            weight = self.totals.weights[row]
+            self.add(-weight, row, self.tally(self.totals.counted[row], -1, weight))
+            self.add(weight, row, self.tally(self.labels[row], 1, weight))
+
+    cdef inline void add(self, double weight, Py_ssize_t row, double* sums) noexcept nogil:
+        cdef Csr csr = self.csr
+        cdef Py_ssize_t at, width = self.width
+        cdef double term
+        if sums == NULL:
+            return
+        add_with_error(sums + self.totals.columns, width, weight)
+        for at in range(csr.starts[row], csr.starts[row + 1]):
+            term = weight * get_real(csr.values, at, csr.single)
+            add_with_error(sums + csr_column(csr, at), width, term)
+
+
+cdef inline void add_with_error(double* total, Py_ssize_t width, double term) noexcept nogil:
+    total[width] += addition_error(total[0], term)
+    total[0] += term
+
+
+@cython.final
+@cython.internal
+cdef class DenseSummer(Summer):
+    cdef Rows rows
+    cdef double* terms  # for a batch of rows: each, then a 1 and zeros
+    cdef Py_ssize_t batch_rows
+
+    def __cinit__(self, ClusterSums totals):
+        cdef Py_ssize_t row
+        self.rows = totals.rows
+        self.batch_rows = ceil_div(SUM_BATCH_VALUES, self.width)
+        self.terms = <double*>self.zeros(self.batch_rows * self.width * sizeof(double))
+        for row in range(self.batch_rows):
+            self.terms[row * self.width + totals.columns] = 1
+
+    cdef void move_all(self, Py_ssize_t count) noexcept nogil:
+        cdef Py_ssize_t first = 0, last, at
+        for at in range(min(count, self.batch_rows)):
+            self.fetch(self.moved[at])
+        while first < count:  # in batches, as a row that was just written is slow to load
+            last = min(first + self.batch_rows, count)
+            for at in range(first, last):
+                convert_row(
+                    self.rows, self.rows.address(self.moved[at]),
+                    self.terms + (at - first) * self.width
+                )
+            for at in range(first, last):
+                self.fetch(self.moved[min(at + self.batch_rows, count - 1)])
+                self.move(self.moved[at], self.terms + (at - first) * self.width)
+            first = last
+
     cdef inline void fetch(self, Py_ssize_t row) noexcept nogil:
-        self.totals.rows.fetch(row)
+        self.rows.fetch(row)
         prefetch(&self.totals.weights[row])
 
-    cdef void move(self, Py_ssize_t row, Py_ssize_t part, const double* terms) noexcept nogil:
-        cdef Py_ssize_t old = self.totals.counted[row], new = self.labels[row]
+    cdef void move(self, Py_ssize_t row, const double* terms) noexcept nogil:
         cdef double weight = self.totals.weights[row]
-        if weight and self.task.j0 <= old < self.task.j1:
-            self.add(-weight, terms, &self.totals.sums[part, old, 0, 0])
-            self.totals.counts[part, old] -= 1
-        if weight and self.task.j0 <= new < self.task.j1:
-            self.add(weight, terms, &self.totals.sums[part, new, 0, 0])
-            self.totals.counts[part, new] += 1
+        self.add(-weight, terms, self.tally(self.totals.counted[row], -1, weight))
+        self.add(weight, terms, self.tally(self.labels[row], 1, weight))
 
     cdef inline void add(self, double weight, const double* terms, double* sums) noexcept nogil:
-        cdef Py_ssize_t width = self.totals.sums.shape[3], f = 0
+        cdef Py_ssize_t width = 0 if sums == NULL else self.width, f = 0
         cdef doubles term, before, after, taken, error
         while f < width:  # Knuth's two-sum
             term = splat(weight) * load(terms + f)

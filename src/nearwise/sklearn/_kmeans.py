@@ -8,7 +8,7 @@ import numpy as np
 from sklearn import cluster
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from nearwise._cluster.kmeans import find_clusters
 from nearwise._cluster.lloyd import Settings, read_weights, warn_if_unused
@@ -17,6 +17,7 @@ from nearwise._options import positive_integer
 from nearwise._pairwise import cdist
 from nearwise._search import knn
 from nearwise._types import Array, Data
+from nearwise.sklearn._validation import validated_rows
 
 _RANDOM_RESTARTS = 10  # for n_init="auto"
 
@@ -73,7 +74,7 @@ class KMeans(cluster.KMeans):
     def _validated(self, X: Data, *, reset: bool = False) -> Data:
         if not reset:
             check_is_fitted(self)
-        rows = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+        rows = validated_rows(self, X, reset=reset)
         if rows is not X and isinstance(rows, np.ndarray) and (abs(rows) >= 2**53).any():
             read_dense(X, "X")  # which refuses integers that the conversion has rounded
         return rows

@@ -20,6 +20,7 @@ from nearwise._inputs.sparse import is_sparse
 from nearwise._metrics import BY_NAME
 from nearwise._options import positive_integer
 from nearwise._types import Array, Data
+from nearwise.sklearn._validation import validated_rows
 
 _RENAMED = {"p": "minkowski", "infinity": "chebyshev", "sokalmichener": "rogerstanimoto"}
 _MINKOWSKI = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
@@ -110,8 +111,9 @@ class Searching:
             return X
         whole = callable(self.metric) or "codes" in kinds or "tables" in kinds
         whole |= isinstance(X, Bits) or hasattr(X, "columns")
-        checks = {} if whole else {"accept_sparse": "csr", "ensure_all_finite": entry is None}
-        return validate_data(self, X, reset=reset, skip_check_array=whole, **checks)
+        if whole or entry is None:
+            return validate_data(self, X, reset=reset, skip_check_array=whole, accept_sparse="csr")
+        return validated_rows(self, X, reset=reset)
 
     def _queries(self, X: Data) -> Data:
         check_is_fitted(self)

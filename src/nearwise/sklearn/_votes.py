@@ -6,10 +6,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn import neighbors
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d, validate_data
+from sklearn.utils.validation import column_or_1d
 
 from nearwise._types import Array, Data
 from nearwise.sklearn._neighbors import NearestSearching
+from nearwise.sklearn._validation import validated_targets
 
 _TALLIES = 1 << 20  # queries times classes, counted at a time
 
@@ -18,7 +19,7 @@ class Voting(NearestSearching):
     weights: Any
 
     def _fit_with_targets(self, X: Data, y: Any) -> Array:
-        targets = validate_data(self, y=y, multi_output=True)
+        targets = validated_targets(self, y)
         super().fit(X)
         if targets.shape[0] != self.n_samples_fit_:
             raise ValueError(
@@ -101,9 +102,14 @@ class KNeighborsClassifier(Voting, neighbors.KNeighborsClassifier):
         """Index the rows of `X`, which have the classes `y`: one column or several."""
         targets = self._fit_with_targets(X, y)
         self.outputs_2d_ = targets.ndim == 2 and targets.shape[1] > 1
-        targets = targets if self.outputs_2d_ else column_or_1d(targets, warn=True)
-        check_classification_targets(targets)
+        if targets.ndim > 1 and not self.outputs_2d_:
+            targets = column_or_1d(targets, warn=True)
+        integers = targets.dtype.kind in "iub"
+        if not integers:
+            check_classification_targets(targets)
         coded = [np.unique(column, return_inverse=True) for column in np.atleast_2d(targets.T)]
+        if integers and 2 * sum(len(names) for names, _ in coded) > len(targets):
+            check_classification_targets(targets)  # which can only warn that most are distinct
         classes, self._codes = map(list, zip(*coded, strict=True))
         self.classes_: Any = classes if self.outputs_2d_ else classes[0]
         return self

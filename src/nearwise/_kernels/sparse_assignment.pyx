@@ -1,11 +1,11 @@
-# k-means' two steps for sparse rows and dense centres.
+# k-means' assignment step for sparse rows and dense centres.
 cimport cython
 from libc.float cimport DBL_EPSILON, FLT_EPSILON
 from libc.math cimport INFINITY, sqrt
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, uint8_t
 
 from nearwise._kernels.simd cimport (
-    LANES64, doubles, fma, load, prefetch, real, reduce_min, select, splat, vmax, vmin
+    LANES64, doubles, fma, load, real, reduce_min, select, splat, vmax, vmin
 )
 
 import numpy as np
@@ -21,40 +21,10 @@ cdef enum:
     CENTRE_VECTORS = 4  # summed in one pass over a row
     CENTRE_BLOCK = CENTRE_VECTORS * LANES64
     SPARSE_STEP_WORK = 1 << 20  # entries times centres
-    SPARSE_SUM_ROWS = 256
     TABLE_TASK_VALUES = 1 << 15
 
 cdef double TOLERATED_ERROR = 1e-12  # of a square
 cdef double[8] LANE_PLACES = [0, 1, 2, 3, 4, 5, 6, 7]
-
-
-cdef struct Csr:
-    const int64_t* starts
-    const void* columns
-    const void* values
-    bint wide, single  # 64-bit columns; float32 values
-
-
-@cython.final
-cdef class CsrRows:
-    """Holds the arrays of a tidy CSR matrix."""
-    cdef Csr csr
-    cdef Py_ssize_t count
-    cdef Rows starts, columns, values
-
-    def __init__(self, matrix):
-        self.starts = Rows(matrix.indptr.astype(np.int64)[None])
-        self.columns = Rows(matrix.indices[None])
-        self.values = Rows(matrix.data[None])
-        self.count = self.starts.columns - 1
-        self.csr = Csr(
-            <const int64_t*>self.starts.view.buf, self.columns.view.buf, self.values.view.buf,
-            self.columns.view.itemsize == 8, self.values.view.itemsize == 4
-        )
-
-
-cdef inline int64_t csr_column(Csr csr, Py_ssize_t at) noexcept nogil:
-    return (<const int64_t*>csr.columns)[at] if csr.wide else (<const int32_t*>csr.columns)[at]
 
 
 @cython.final
@@ -158,24 +128,19 @@ cdef class SparseAssigner(SparseAssignmentWorker):
 cdef inline void assign_sparse_row(
     SparseAssignment assignment, Csr csr, const real* values, Py_ssize_t row
 ) noexcept nogil:
-    cdef Py_ssize_t k = assignment.centres.count, first = 0, at, v
-    cdef Py_ssize_t start = csr.starts[row], stop = csr.starts[row + 1]
+    cdef Py_ssize_t k = assignment.centres.count, first = 0, v
     cdef const double* table = &assignment.table[0]
-    cdef const double* column
     cdef doubles products[CENTRE_VECTORS]
     cdef doubles endless = splat(<double>INFINITY), least = endless, second = endless, score
     cdef doubles nearest = splat(<double>0), centres = load(&LANE_PLACES[0])
-    cdef double value, own = 0
+    cdef double own = 0
     while first < k:
-        own = 0
-        for v in range(CENTRE_VECTORS):
-            products[v] = splat(<double>0)
-        for at in range(start, stop):
-            value = values[at]
-            own += value * value
-            column = table + csr_column(csr, at) * k + first
-            for v in range(CENTRE_VECTORS):
-                products[v] = fma(splat(value), load(column + v * LANES64), products[v])
+        if k - first <= LANES64:  # a constant count keeps the sums in registers
+            own = sum_entries(csr, values, row, table + first, k, 1, products)
+        elif k - first <= 2 * LANES64:
+            own = sum_entries(csr, values, row, table + first, k, 2, products)
+        else:
+            own = sum_entries(csr, values, row, table + first, k, CENTRE_VECTORS, products)
         for v in range(CENTRE_VECTORS):
             score = load(&assignment.lengths[first + v * LANES64]) - (products[v] + products[v])
             nearest = select(score < least, centres, nearest)
@@ -188,7 +153,31 @@ cdef inline void assign_sparse_row(
     cdef double lead = reduce_min(select(nearest == splat(label), second, least)) - best
     assignment.nearest[row] = <int32_t>label
     assignment.least[row] = sqrt(own + best)
-    assignment.trust[row] = judge_label(own + assignment.longest, stop - start, own + best, lead)
+    assignment.trust[row] = judge_label(
+        own + assignment.longest, csr.starts[row + 1] - csr.starts[row], own + best, lead
+    )
+
+
+cdef inline double sum_entries(
+    Csr csr, const real* values, Py_ssize_t row, const double* table, Py_ssize_t k,
+    Py_ssize_t vectors, doubles* products
+) noexcept nogil:
+    """A row's products with so many vectors of centres. Returns that with itself."""
+    cdef doubles sums[CENTRE_VECTORS]
+    cdef const double* column
+    cdef double value, own = 0
+    cdef Py_ssize_t at, v
+    for v in range(CENTRE_VECTORS):
+        sums[v] = splat(<double>0)
+    for at in range(csr.starts[row], csr.starts[row + 1]):
+        value = values[at]
+        own += value * value
+        column = table + csr_column(csr, at) * k
+        for v in range(vectors):
+            sums[v] = fma(splat(value), load(column + v * LANES64), sums[v])
+    for v in range(CENTRE_VECTORS):
+        products[v] = sums[v]
+    return own
 
 
 cdef inline uint8_t judge_label(
@@ -201,50 +190,3 @@ cdef inline uint8_t judge_label(
         return ROUNDED if lead > 2 * error else CANCELLED
     # A search may round to float32, after allowing itself an error of that order.
     return CERTAIN if lead > 16 * FLT_EPSILON * square else ROUNDED
-
-
-@cython.final
-cdef class SparseSums(Sums):
-    """Each cluster's rows are added afresh, in row order."""
-    cdef CsrRows rows
-    cdef Py_ssize_t columns
-    cdef int64_t[::1] listed, ends  # the rows of one cluster after another, and where each ends
-
-    def __init__(self, CsrRows rows, Py_ssize_t columns, weights, Py_ssize_t k):
-        Sums.__init__(self, weights, k)
-        self.rows = rows
-        self.columns = columns
-        self.listed = np.empty(rows.count, np.int64)
-        self.ends = np.empty(k, np.int64)
-
-    def update(self, const int32_t[::1] labels, Py_ssize_t threads):
-        cdef Py_ssize_t row, cluster, start = 0
-        with nogil:
-            self.sizes[:] = 0
-            for row in range(labels.shape[0]):
-                heed_signals(row)
-                self.sizes[labels[row]] += self.weights[row] > 0
-            for cluster in range(self.sizes.shape[0]):
-                self.ends[cluster] = start
-                start += self.sizes[cluster]
-            for row in range(labels.shape[0]):
-                heed_signals(row)
-                if self.weights[row] > 0:
-                    self.listed[self.ends[labels[row]]] = row
-                    self.ends[labels[row]] += 1
-
-    cdef bint add_up(self, Py_ssize_t cluster, Py_ssize_t step, double* total) noexcept nogil:
-        cdef Csr csr = self.rows.csr
-        cdef Py_ssize_t end = self.ends[cluster], place, row, at
-        cdef Py_ssize_t first = end - self.sizes[cluster] + step * SPARSE_SUM_ROWS
-        cdef double weight
-        for place in range(first, min(first + SPARSE_SUM_ROWS, end)):
-            at = csr.starts[self.listed[min(place + 4, end - 1)]]
-            prefetch(<const char*>csr.columns + at * (8 if csr.wide else 4))
-            prefetch(<const char*>csr.values + at * (4 if csr.single else 8))
-            row = self.listed[place]
-            weight = self.weights[row]
-            total[self.columns] += weight
-            for at in range(csr.starts[row], csr.starts[row + 1]):
-                total[csr_column(csr, at)] += weight * get_real(csr.values, at, csr.single)
-        return first + SPARSE_SUM_ROWS >= end
