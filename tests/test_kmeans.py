@@ -104,12 +104,31 @@ def test_labels_are_those_of_a_search(each_assignment, shape, kind, dtype, steps
     assert distortion == pytest.approx((distances.astype(float) ** 2).sum(), rel=1e-9, abs=0)
 
 
+@settings(max_examples=60)
+@given(shape=shapes, kind=st.sampled_from(list(AWKWARD)), dtype=st.sampled_from("fd"))
+def test_sparse_labels_are_those_of_a_search(shape, kind, dtype):
+    n, columns, k = shape
+    rows = sparse.csr_array(AWKWARD[kind](np.maximum(blobs(n, columns), 0)).astype(dtype))
+    centres, labels, distortion = nw.kmeans(rows, k, max_iter=3)
+    distances, nearest = nw.knn(rows, centres, k=1)
+    np.testing.assert_array_equal(labels, nearest.ravel())
+    expected = (distances.astype(float) ** 2).sum()
+    assert distortion == pytest.approx(expected, rel=1e-11 if dtype == "d" else 1e-6, abs=0)
+
+
+def test_sparse_rows_far_from_the_origin_follow_lloyd():
+    rows = blobs(300, 4) + np.array([1e9, 0, 0, 0])
+    expected = lloyd(rows, rows[:5], np.ones(300), 4)
+    assert_same(nw.kmeans(sparse.csr_array(rows), 5, init=rows[:5], max_iter=4), expected, 1e-6)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize(
     ("shape", "k", "dtype"), [((9000, 5), 7, "d"), ((5000, 80), 70, "f"), ((1500, 40), 1030, "f")]
 )
-def test_same_bits_at_any_thread_count(shape, k, dtype):
-    rows = blobs(*shape, spread=0.5).astype(dtype)
-    weights = np.random.default_rng(1).random(len(rows))
+def test_same_bits_at_any_thread_count(shape, k, dtype, form):
+    rows = form(blobs(*shape, spread=0.5).astype(dtype))
+    weights = np.random.default_rng(1).random(shape[0])
     one, other = (
         nw.kmeans(rows, k, sample_weight=weights, max_iter=8, seed=3, threads=threads)
         for threads in (1, 3)
@@ -149,8 +168,9 @@ def test_any_magnitude(scale):
     assert_identical((scaled.centres / scale, scaled.labels), expected[:2])
 
 
-def test_a_passing_outlier_leaves_no_trace_in_a_centre():
-    rows = np.array([[0.1], [0.2], [0.4], [1.4e17], [2.1e17], [2.2e17]])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_passing_outlier_leaves_no_trace_in_a_centre(form):
+    rows = form([[0.1], [0.2], [0.4], [1.4e17], [2.1e17], [2.2e17]])
     found = nw.kmeans(rows, 2, init=[[0], [3e17]])
     assert found.centres[0, 0] == pytest.approx(0.7 / 3, rel=1e-15)
 

@@ -44,7 +44,7 @@ def distances_to(members, table, weights):
 
 
 @settings(max_examples=12)
-@given(st.integers(20, 80), st.integers(1, 4), st.integers(0, 99), st.integers(1, 3))
+@given(st.integers(20, 80), st.integers(1, 9), st.integers(0, 99), st.integers(1, 3))
 def test_follows_the_definition(n, k, seed, steps):
     table, weights = mixed_table(n, seed), np.random.default_rng(seed).choice([0.5, 1, 3], n)
     labels = np.where(np.arange(n) < k, np.arange(n), -1)
@@ -78,6 +78,15 @@ def test_summaries_are_in_the_columns_own_terms():
     assert abs((centre.pop("hour") + 12) % 24 - 12) < 1e-12
     expected = {"mass": 10, "grade": 2 / 3, "ill": 1 / 3, "blank": np.nan}
     assert centre == pytest.approx(expected, nan_ok=True)
+
+
+def test_float32_narrows_only_the_summaries():
+    table = mixed_table(50, 0)
+    wide, narrow = nw.ksummary(table, 3), nw.ksummary(table, 3, dtype=np.float32)
+    np.testing.assert_array_equal(narrow.labels, wide.labels)
+    for ours, full in zip(narrow.centres, wide.centres, strict=True):
+        assert ours["size"] == np.float32(full["size"])
+        assert {type(value) for value in (ours["size"], *ours["shape"].values())} == {np.float32}
 
 
 def test_same_bits_from_any_library_and_at_any_thread_count():

@@ -8,6 +8,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
 import nearwise as nw
+from nearwise._cluster import box_tree
 from nearwise._cluster import linkage as module
 
 METHODS = ("single", "complete", "average", "weighted", "ward", "centroid", "median")
@@ -19,6 +20,14 @@ def without_matrix(monkeypatch):
     monkeypatch.setattr(module, "_MATRIX_ROWS", {"single": 0, "ward": 0})
     monkeypatch.setattr(module, "_COSTLY_MATRIX_ROWS", 0)
     monkeypatch.setattr(module.distances, "new_matrix", None)
+    monkeypatch.setattr(box_tree, "_ROWS_PER_COLUMN", np.inf)
+
+
+@pytest.fixture
+def by_boxes(without_matrix, monkeypatch):
+    monkeypatch.setattr(box_tree, "_ROWS_PER_COLUMN", 0)
+    monkeypatch.setattr(box_tree, "_MOST_SCANNED", np.inf)
+    monkeypatch.setattr(module, "spanning_tree", None)
 
 
 @pytest.fixture(params=["matrix", "no matrix"])
@@ -112,6 +121,45 @@ def test_filtered_and_threaded_paths(without_matrix, method, columns):
     Z = nw.linkage(rows, method, threads=1)
     assert_same(Z, hierarchy.linkage(rows, method))
     np.testing.assert_array_equal(Z, nw.linkage(rows, method, threads=3))
+
+
+SHAPES = {
+    "plain": lambda rows: rows,
+    "grid": lambda rows: np.rint(rows).astype(np.int16),
+    "copies": lambda rows: rows[np.arange(len(rows)) % 9].astype("f"),
+    "one point": lambda rows: rows * 0 + 1,
+    "far": lambda rows: np.asfortranarray(rows + 1.7e9),
+}
+
+
+@settings(max_examples=60)
+@given(
+    size=st.tuples(st.integers(2, 400), st.sampled_from([1, 2, 3, 7, 16]), st.integers(1, 9)),
+    shape=st.sampled_from(list(SHAPES)),
+    metric=st.sampled_from(["euclidean", "sqeuclidean", "cityblock", "chebyshev"]),
+)
+def test_boxes_equal_scipy(by_boxes, size, shape, metric):
+    rows = SHAPES[shape](blobs(*size))
+    assert_same_cuts(nw.linkage(rows, "single", metric), hierarchy.linkage(pdist(rows, metric)))
+
+
+def test_boxes_break_ties_alike_at_any_thread_count(by_boxes):
+    rows = np.rint(blobs(5000, 2, 6) * 8)
+    Z = nw.linkage(rows, threads=1)
+    np.testing.assert_allclose(Z[:, 2], hierarchy.linkage(rows)[:, 2], 1e-14)
+    np.testing.assert_array_equal(Z, nw.linkage(rows, threads=3))
+
+
+@pytest.mark.parametrize("shape", ["plain", "grid"])
+@pytest.mark.parametrize("scale", [2.0**-700, 1, 2.0**700])
+def test_few_columns_keep_scipys_order_at_any_magnitude(shape, scale):
+    rows = SHAPES[shape](blobs(900, 2, 3))
+    assert_same(nw.linkage(rows * scale), hierarchy.linkage(rows) * [1, 1, scale, 1])
+
+
+def test_equal_rows_that_are_not_at_zero_are_not_copies(without_matrix):
+    rows = np.repeat([[0.0, 0], [1, 2], [2, 1]], 20, axis=0)
+    assert_same_cuts(nw.linkage(rows, metric="cosine"), hierarchy.linkage(nw.pdist(rows, "cosine")))
 
 
 @pytest.mark.parametrize("method", ["single", "ward"])
@@ -237,6 +285,7 @@ def test_progress_rises_to_its_total(each_path, method):
     [
         (([[0, 1, 2], [1, 0, 3], [2, 3, 0]],), 'metric="precomputed"'),
         ((squareform([1.0, 2, 3]), "ward"), 'metric="precomputed"'),
+        ((sparse.coo_array(squareform([1, 0, 3])),), 'metric="precomputed"'),
         (([1, 2, 3, 4, np.nan, 6],), "rows 1 and 3 is undefined"),
         ((squareform([1, 2, np.nan]), "average", "precomputed"), "rows 1 and 2 is undefined"),
         (([1, np.inf, 3],), "rows 0 and 2 is infinite"),
@@ -255,6 +304,11 @@ def test_progress_rises_to_its_total(each_path, method):
 def test_bad_input(arguments, message):
     with pytest.raises(ValueError, match=message):
         nw.linkage(*arguments)
+
+
+def test_square_sparse_rows_are_rows():
+    for rows in (np.triu(blobs(5, 5, 2) ** 2, 1), np.eye(5) + 1):
+        assert_same_cuts(nw.linkage(sparse.csr_array(rows)), hierarchy.linkage(pdist(rows)))
 
 
 def test_a_matrix_too_large_is_refused_at_once():

@@ -10,35 +10,40 @@ from nearwise._types import Array
 _LEAF_ROWS = 16
 _ROW_WORK = 400  # of a search, in column steps
 _SQUARABLE = 1e-130, 1e150  # values of these sizes have differences that square safely
-
-
-def boxes_pay(n: int, columns: int) -> bool:
-    """The limits are measured."""
-    return columns <= 8 and n >= 200
+# Measured limits. Otherwise a matrix or lists of neighbours are faster.
+_ROWS_PER_COLUMN = 120
+_MOST_SCANNED = 1 / 7  # the share of the rows that a search reads
 
 
 def box_spanning_tree(items: Items, merges: Array, report: Progress) -> bool:
     """Fill `merges` with the tree's edges, shortest first, or say that boxes do not suit."""
-    if items.array is None or not boxes_pay(*items.array.shape):
+    if items.array is None:
+        return False
+    n, columns = items.array.shape
+    if columns > engine.MOST_FOREST_COLUMNS or n < _ROWS_PER_COLUMN * columns:
         return False
     if (rows := items.plain_vectors()) is None or not _is_squarable(rows):
         return False
-    if rows.shape[1] == 1:
-        order = rows[:, 0].argsort()
-        edges = np.empty_like(merges)
-        edges[:, 0], edges[:, 1] = order[:-1], order[1:]
-        edges[:, 2] = items.paired(order[:-1], order[1:])
-    else:
-        edges = _box_edges(items, rows, report)
-    edges.take(edges[:, 2].argsort(), axis=0, out=merges, mode="clip")
-    return True
+    edges = _edges_along(items, rows[:, 0]) if columns == 1 else _box_edges(items, rows, report)
+    if edges is not None:
+        edges.take(edges[:, 2].argsort(), axis=0, out=merges, mode="clip")
+    return edges is not None
 
 
-def _box_edges(items: Items, rows: Array, report: Progress) -> Array:
+def _edges_along(items: Items, column: Array) -> Array:
+    order, edges = column.argsort(), np.empty((len(column) - 1, 4))
+    edges[:, 0], edges[:, 1] = order[:-1], order[1:]
+    edges[:, 2] = items.paired(order[:-1], order[1:])
+    return edges
+
+
+def _box_edges(items: Items, rows: Array, report: Progress) -> Array | None:
     n, formula = len(rows), items.space.formula
     threads = choose_threads(items.threads, n * _ROW_WORK)
     boxes = engine.Tree(engine.Rows(rows), formula, False, None, _LEAF_ROWS, threads)
     forest = engine.BoxForest(boxes, formula, edges := np.empty((n - 1, 4)))
+    if forest.typical_scan() > n * _MOST_SCANNED:
+        return None
     while forest.merged < n - 1:
         forest.grow_all(threads)
         report(n * forest.merged - report.done)

@@ -4,6 +4,7 @@
 # near each other search together, one in each vector lane, and skip any box that lies wholly in
 # their own tree. A task learns bounds only from its own rows, so threads cannot change a tie.
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 
@@ -19,6 +20,7 @@ cpdef enum:
 
 cdef enum:
     PARTY = 2 * LANES64  # rows that search together
+    SAMPLED_PARTIES = 12
     SCOUT_TASK_ROWS = 2048
     SCOUT_MEMORY = 256  # trees whose shortest way out a task remembers
 
@@ -51,6 +53,23 @@ cdef class BoxForest(Forest):
                 for place in range(node.starts[child] + 1, node.stops[child]):
                     self.link(node.starts[child], place, 0)
                     self.distances[place, 0] = INFINITY
+
+    def typical_scan(self):
+        """About how many rows a first search reads, from a sample."""
+        cdef Py_ssize_t n = self.roots.shape[0], sample
+        cdef Scout scout = Scout.__new__(Scout)
+        scout.forest = self
+        scout.task.i1 = n
+        with nogil:
+            self.survey()
+            self.find_runs()
+        for sample in range(SAMPLED_PARTIES):
+            with nogil:
+                scout.start(sample * n // SAMPLED_PARTIES)
+                if scout.gather():
+                    scout.search()
+            PyErr_CheckSignals()
+        return scout.party.scanned // SAMPLED_PARTIES
 
     def grow_all(self, Py_ssize_t threads):
         """Join every tree to its nearest."""
@@ -100,6 +119,7 @@ cdef struct Party:
     double trees[PARTY]
     double bounds[PARTY]
     double found[PARTY]  # the place at that total, or -1
+    int64_t scanned  # rows, in all searches
 
 
 cdef struct WayOut:
@@ -119,21 +139,27 @@ cdef class Scout(Worker):
     cdef bint advance(self) noexcept nogil:
         cdef Py_ssize_t at, count
         if self.step == 0:
-            self.place = self.task.i0
-            for at in range(SCOUT_MEMORY):
-                self.known[at].tree = -1
+            self.start(self.task.i0)
         count = self.gather()
-        if count == 0:
-            return True
+        if count:
+            self.search()
+        for at in range(count):
+            self.record(at)
+        return count == 0
+
+    cdef void start(self, Py_ssize_t place) noexcept nogil:
+        cdef Py_ssize_t at
+        self.place = place
+        for at in range(SCOUT_MEMORY):
+            self.known[at].tree = -1
+
+    cdef void search(self) noexcept nogil:
         if self.forest.step == SQUARE:
             scout_node(<Square*>NULL, self.forest, &self.party, self.forest.boxes.roots[0])
         elif self.forest.step == ABSOLUTE:
             scout_node(<Absolute*>NULL, self.forest, &self.party, self.forest.boxes.roots[0])
         else:
             scout_node(<Largest*>NULL, self.forest, &self.party, self.forest.boxes.roots[0])
-        for at in range(count):
-            self.record(at)
-        return False
 
     cdef inline double bound(self, int64_t tree) noexcept nogil:
         cdef WayOut* way = &self.known[tree & (SCOUT_MEMORY - 1)]
@@ -236,6 +262,7 @@ cdef inline void scout_rows(
     cdef doubles bounds[2]
     cdef doubles found[2]
     cdef doubles sums[2]
+    party.scanned += stop - start
     for v in range(2):
         bounds[v] = load(&party.bounds[v * LANES64])
         found[v] = load(&party.found[v * LANES64])
