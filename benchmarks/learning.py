@@ -162,12 +162,15 @@ def _clustering(name: str, load: Callable[[], Any], k: int, steps: int, target: 
 
 
 def _linking(method: str, n: int, columns: int, count: int, target: float | None) -> Job:
-    """Without a target, nearwise runs alone."""
+    """On 100,000 rows the only peer is the one with a tree, and without a target there is none."""
     contenders = linkage_contenders(method, "euclidean", dense_rows=True)
+    if n >= 100_000:
+        names = ("nearwise", "quitefastmst") if target else ("nearwise",)
+        contenders = {name: contenders[name] for name in names}
     return Job(
         f"linkage {method} {'gaussian' if count == 1 else f'{count} blobs'} {n}x{columns}",
         lambda: (blobs(n, columns, count),),
-        contenders if target else {"nearwise": contenders["nearwise"]},
+        contenders,
         lambda heights, _: float(heights.sum()),
         1e-9,
         target,
@@ -186,6 +189,7 @@ JOBS = (
         for method in ("single", "average", "ward")
         for count in (1, 30)
     ),
+    *(_linking("single", 100_000, columns, 30, 1) for columns in (2, 3)),
     *(_linking(method, 100_000, 40, 30, None) for method in ("single", "ward")),
 )
 

@@ -77,7 +77,8 @@ def ksummary(
             "its missing values"
         )
     warn_if_unused(run.labels, k)
-    centres = [items.describe(*summary, result_type) for summary in zip(*run.centres, strict=True)]
+    summaries = zip(*run.centres, strict=True)
+    centres = [items.describe(means, shares, result_type) for means, shares in summaries]
     return Clusters(centres, run.labels, run.cost, run.iterations, run.converged)
 
 
@@ -102,9 +103,8 @@ class _Table(Clusterable[_Summaries]):
         self.items, self.weights, self.k = items, weights, k
         self.shares = np.ldexp(weights, -np.frexp(weights.max())[1] - len(weights).bit_length())
         self.nominal = np.array([kind == "nominal" for kind in items.kinds])
-        self.periods = np.array(
-            [kind[1] if isinstance(kind, tuple) else 0.0 for kind in items.kinds], float
-        )
+        periods = [kind[1] if isinstance(kind, tuple) else 0 for kind in items.kinds]
+        self.periods = np.array(periods, float)
         self.owners = np.arange(len(items.kinds)).repeat(list(map(len, items.category_codes)))
         self.crew = choose_threads(items.threads, 4 * items.rows.size * k)
 
@@ -114,9 +114,8 @@ class _Table(Clusterable[_Summaries]):
         return distances
 
     def centres_at(self, rows: Array) -> _Summaries:
-        return self._summaries(
-            self.items.rows[rows], np.arange(self.k, dtype=np.int64), np.ones(self.k)
-        )
+        labels = np.arange(self.k, dtype=np.int64)
+        return self._summaries(self.items.rows[rows], labels, np.ones(self.k))
 
     def start(self, centres: _Summaries) -> None:
         self.present = centres

@@ -1,4 +1,4 @@
-"""Dense and sparse rows of numbers as they take Lloyd's iterations."""
+"""Dense and sparse rows of numbers in Lloyd's iterations."""
 
 import math
 from abc import abstractmethod
@@ -73,9 +73,8 @@ class Vectors(Clusterable[Array]):
         self.start(self.centres_at(np.zeros(1, int)))
         self.summarise(labels := np.zeros(len(self.weights), np.int32))
         self.move()
-        return float(
-            (self.costs(labels) * self.weights).sum() / self.weights.sum() / self.rows.shape[1]
-        )
+        total = (self.costs(labels) * self.weights).sum()
+        return float(total / self.weights.sum() / self.rows.shape[1])
 
     def start(self, centres: Array) -> None:
         self.present = centres.astype(self.dtype, "C")

@@ -82,27 +82,27 @@ cdef inline Py_ssize_t first_least(const real* values, Py_ssize_t padded) noexce
     return at + lowest_bit((load(values + at) == a).mask() | 1 << (lanes - 1))
 
 
-cdef void join_lines(
-    Linkage method, Merge merge, const real* a, real* b, const double* sizes, Py_ssize_t padded
+cdef void join_wide(
+    Linkage method, Merge merge, const double* a, double* b, const double* sizes, Py_ssize_t count
 ) noexcept nogil:
-    cdef double wide[2][LINE_UNIT]
-    cdef Py_ssize_t first = 0, v, at
-    cdef const double* from_a = wide[0]
-    cdef double* from_b = wide[1]
-    while first < padded:
-        if real is double:
-            from_a, from_b = a + first, b + first
-        else:
-            convert(a + first, LINE_UNIT, &wide[0][0])
-            convert(b + first, LINE_UNIT, from_b)
-        for v in range(LINE_UNIT // LANES64):
-            at = v * LANES64
-            joined_distances(
-                method, merge, load(from_a + at), load(from_b + at), load(sizes + first + at)
-            ).store(from_b + at)
-        if real is float:
-            convert(from_b, LINE_UNIT, b + first)
-        first += LINE_UNIT
+    cdef Py_ssize_t at = 0
+    while at < count:
+        joined_distances(method, merge, load(a + at), load(b + at), load(sizes + at)).store(b + at)
+        at += LANES64
+
+
+cdef void join_narrow(
+    Linkage method, Merge merge, const float* a, float* b, const double* sizes, Py_ssize_t count
+) noexcept nogil:
+    cdef double wide_a[LINE_UNIT]
+    cdef double wide_b[LINE_UNIT]
+    cdef Py_ssize_t at = 0
+    while at < count:
+        convert(a + at, LINE_UNIT, &wide_a[0])
+        convert(b + at, LINE_UNIT, &wide_b[0])
+        join_wide(method, merge, wide_a, wide_b, sizes + at, LINE_UNIT)
+        convert(&wide_b[0], LINE_UNIT, b + at)
+        at += LINE_UNIT
 
 
 @cython.internal
@@ -228,11 +228,9 @@ cdef class SquareAgglomerator(Agglomerator):
         cdef void* line_a = self.line(a)
         cdef void* line_b = self.line(b)
         if self.single:
-            join_lines(self.method, merge, <float*>line_a, <float*>line_b, self.sizes, self.padded)
+            join_narrow(self.method, merge, <float*>line_a, <float*>line_b, self.sizes, self.padded)
         else:
-            join_lines(
-                self.method, merge, <double*>line_a, <double*>line_b, self.sizes, self.padded
-            )
+            join_wide(self.method, merge, <double*>line_a, <double*>line_b, self.sizes, self.padded)
         self.retire(a)
         self.retire(b)
         self.unions[self.union_count] = Union(<int32_t>b, <int32_t>self.merged)
@@ -261,7 +259,7 @@ cdef void catch_up(SquareAgglomerator merger, int64_t cluster, real* line) noexc
     cdef real one = <real>merger.factors[0], other = <real>merger.factors[1]
     cdef int32_t absorbed
     if merger.reflected[cluster] < 0:
-        for at in range(n):
+        for at in range(0 if one == other == 1 else n):
             line[at] = line[at] * one * other
         for at in range(n, padded):
             line[at] = INFINITY

@@ -15,6 +15,7 @@ cdef enum:
     PART_ROWS = 4096
     MOST_PARTS = 64
     SUM_STEP_ROWS = 4096
+    SUM_STEP_VALUES = 1 << 20
     SUM_BATCH_VALUES = 256
     SAME_RUN = 64  # labels compared at once
 
@@ -28,21 +29,22 @@ cdef class ClusterSums:
     cdef int32_t[::1] counted  # the labels that the sums reflect; -1 at first
     cdef double[:, :, :, ::1] sums  # part, cluster, sum or error, column; then the weight
     cdef int64_t[:, ::1] counts
-    cdef Py_ssize_t part_rows
+    cdef Py_ssize_t part_rows, step_rows
     cdef int64_t[::1] sizes
     cdef readonly object members
 
     def __init__(self, rows, Py_ssize_t columns, weights, Py_ssize_t k):
         cdef Py_ssize_t n = len(weights), parts = 1
-        cdef Py_ssize_t least = max(PART_ROWS_PER_CLUSTER * k, <Py_ssize_t>PART_ROWS)
-        if isinstance(rows, CsrRows):  # a row fills only a share of the sums
-            least = max(least, PART_ROWS_PER_CLUSTER * k * columns // (<CsrRows>rows).row_entries)
+        cdef Py_ssize_t values = (<CsrRows>rows).row_entries if type(rows) is CsrRows else columns
+        cdef Py_ssize_t least = PART_ROWS_PER_CLUSTER * k * columns // values
+        least = max(least, <Py_ssize_t>PART_ROWS)
         while parts < MOST_PARTS and 2 * parts * least <= n:
             parts *= 2
         self.rows = rows
         self.columns = columns
         self.weights = weights
         self.part_rows = ceil_div(n, parts)
+        self.step_rows = min(ceil_div(SUM_STEP_VALUES, values), <Py_ssize_t>SUM_STEP_ROWS)
         self.counted = np.full(n, -1, np.int32)
         self.sums = np.zeros((parts, k, 2, round_up(columns + 1, LANES64)))
         self.counts = np.zeros((parts, k + CACHE_LINE // 8), np.int64)
@@ -56,7 +58,7 @@ cdef class ClusterSums:
         cdef list summers = []
         schedule.add(Task(0, n, 0, k, 0), self.part_rows, clusters)
         for _ in range(schedule.crew(threads)):
-            summer = (SparseSummer if isinstance(self.rows, CsrRows) else DenseSummer)(self)
+            summer = (SparseSummer if type(self.rows) is CsrRows else DenseSummer)(self)
             summer.labels = &labels[0]
             summers.append(summer)
         schedule.run(summers, None)
@@ -90,8 +92,8 @@ cdef class Summer(Worker):
         self.width = totals.sums.shape[3]
 
     cdef bint advance(self) noexcept nogil:
-        cdef Py_ssize_t start = self.task.i0 + self.step * SUM_STEP_ROWS
-        cdef Py_ssize_t stop = min(start + SUM_STEP_ROWS, self.task.i1)
+        cdef Py_ssize_t start = self.task.i0 + self.step * self.totals.step_rows
+        cdef Py_ssize_t stop = min(start + self.totals.step_rows, self.task.i1)
         self.part = self.task.i0 // self.totals.part_rows
         self.move_all(self.find_moved(start, stop))
         return stop == self.task.i1
