@@ -113,13 +113,16 @@ cdef struct Run:
     # Some positions: those listed, or else `count` from `start` on.
     const int32_t* listed
     Py_ssize_t start, count
-    bint fetches
+    bint fetches  # the processor would not foresee the rows by itself
 
 
 cdef inline Run run_of(
     Rows rows, const int32_t* listed, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
-    cdef bint fetches = rows.stride <= PREFETCH_BYTES and rows.view.len > CACHED_BYTES
+    cdef bint fetches = (
+        (listed != NULL or rows.order != NULL or rows.stride >= 4 * CACHE_LINE)
+        and rows.stride <= PREFETCH_BYTES and rows.view.len > CACHED_BYTES
+    )
     return Run(listed, start, stop - start, fetches)
 
 
