@@ -29,14 +29,23 @@ cdef inline uint32_t word_at(const char* row, Py_ssize_t at, Py_ssize_t size) no
     return word
 
 
-cdef inline Py_ssize_t shared_bits(const char* x, const char* y, Py_ssize_t size) noexcept nogil:
+cdef inline int shared_in_word(const char* x, const char* y, size_t at) noexcept nogil:
     cdef uint64_t a, b
-    cdef Py_ssize_t total = 0, at
-    for at in range(size // 8):
-        memcpy(&a, x + 8 * at, 8)
-        memcpy(&b, y + 8 * at, 8)
-        total += count_bits(a & b)
-    for at in range(size - size % 8, size):
+    memcpy(&a, x + at, 8)
+    memcpy(&b, y + at, 8)
+    return count_bits(a & b)
+
+
+cdef inline Py_ssize_t shared_bits(const char* x, const char* y, Py_ssize_t size) noexcept nogil:
+    cdef size_t whole = <size_t>size // 8, at
+    cdef Py_ssize_t total = 0
+    for at in range(whole // 4):
+        total += (shared_in_word(x, y, 32 * at) + shared_in_word(x, y, 32 * at + 8)) + (
+            shared_in_word(x, y, 32 * at + 16) + shared_in_word(x, y, 32 * at + 24)
+        )
+    for at in range(whole - whole % 4, whole):
+        total += shared_in_word(x, y, 8 * at)
+    for at in range(8 * whole, <size_t>size):
         total += count_bits(<unsigned char>(x[at] & y[at]))
     return total
 

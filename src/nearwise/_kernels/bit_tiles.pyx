@@ -2,7 +2,12 @@
 cimport cython
 from libc.stdint cimport int32_t, uint32_t
 
-from nearwise._kernels.simd cimport VECTOR_BYTES, pinned, prefetch, real, splat, words
+from nearwise._kernels.simd cimport LANES64, VECTOR_BYTES, pinned, prefetch, real, splat, words
+
+cdef enum:
+    # With fewer on either side, a panel would cost more than counting bits pair by pair.
+    BIT_PANEL_QUERIES = 8
+    BIT_PANEL_ROWS = BIT_ROWS // 2
 
 
 @cython.final
@@ -28,6 +33,7 @@ cdef class BitMeasure(Measure):
         tiles.panel_words = bit_panel_words(self.row_bytes)
         tiles.panels = <int32_t*>tiles.allocate(4 * tiles.panel_words * (data_rows // BIT_ROWS))
         tiles.sizes = <double*>tiles.zeros(data_rows * sizeof(double))
+        tiles.rows = <const char**>tiles.allocate(data_rows * sizeof(char*))
         return tiles
 
     cdef Py_ssize_t query_block_rows(self, Py_ssize_t threads) noexcept:
@@ -38,7 +44,7 @@ cdef class BitMeasure(Measure):
         return round_up(max(1, min(rows, most, self.data.count)), BIT_ROWS)
 
     cdef bint too_thin(self, Py_ssize_t queries, Py_ssize_t rows) noexcept nogil:
-        return queries < 6 or rows < BIT_ROWS // 8
+        return False
 
 
 cdef inline Py_ssize_t bit_count(Rows rows, Py_ssize_t position) noexcept nogil:
@@ -101,21 +107,30 @@ cdef class BitTiles(Tiles):
     cdef Py_ssize_t panel_words
     cdef int32_t* panels
     cdef double* sizes
+    cdef const char** rows
+    cdef bint listed  # `queries` holds the loaded ones
 
     cdef void prepare_queries(self) noexcept nogil:
-        self.queries.load(self.i0, self.i1)
+        self.listed = False
+
+    cdef inline bint uses_panels(self) noexcept nogil:
+        return self.i1 - self.i0 >= BIT_PANEL_QUERIES and self.j1 - self.j0 >= BIT_PANEL_ROWS
 
     cdef void prepare_data(self) noexcept nogil:
-        cdef const char* rows[BIT_ROWS]
-        cdef Py_ssize_t count = self.j1 - self.j0, j
+        cdef Py_ssize_t count = self.j1 - self.j0, size = self.pairs.measure.data.columns, j
         for j in range(count):
-            rows[j % BIT_ROWS] = self.pairs.measure.data.address(self.j0 + j)
-            self.sizes[j] = bit_count(self.pairs.measure.data, self.j0 + j)
-            if j % BIT_ROWS == BIT_ROWS - 1 or j == count - 1:
-                pack_bits(
-                    rows, j % BIT_ROWS + 1, self.pairs.measure.data.columns,
-                    self.panels + j // BIT_ROWS * self.panel_words
-                )
+            self.rows[j] = self.pairs.measure.data.address(self.j0 + j)
+        count_bits_of_rows(NULL, self.rows, count, size, self.sizes)
+        if not self.uses_panels():
+            return
+        for j in range(ceil_div(count, BIT_ROWS)):
+            pack_bits(
+                self.rows + j * BIT_ROWS, min(count - j * BIT_ROWS, <Py_ssize_t>BIT_ROWS), size,
+                self.panels + j * self.panel_words
+            )
+        if not self.listed:
+            self.queries.load(self.i0, self.i1)
+            self.listed = True
 
     cdef void compute(
         self, Py_ssize_t i, Py_ssize_t count, Py_ssize_t first, void* out, Py_ssize_t stride
@@ -124,29 +139,67 @@ cdef class BitTiles(Tiles):
         while j < self.j1 - self.j0:
             for q in range(count):
                 if self.pairs.measure.precision.single:
-                    fill_from_panel(self, i + q - self.i0, j, <float*>out + q * stride + j)
+                    fill_bit_run(self, i + q, j, <float*>out + q * stride + j)
                 else:
-                    fill_from_panel(self, i + q - self.i0, j, <double*>out + q * stride + j)
+                    fill_bit_run(self, i + q, j, <double*>out + q * stride + j)
             j += BIT_ROWS
 
 
-cdef void fill_from_panel(BitTiles tiles, Py_ssize_t slot, Py_ssize_t j, real* out) noexcept nogil:
-    cdef words planes[32]
+cdef void fill_bit_run(BitTiles tiles, Py_ssize_t query, Py_ssize_t j, real* out) noexcept nogil:
+    """One query's distances to the rows of one panel."""
     cdef double values[BIT_ROWS]
-    cdef Py_ssize_t size = tiles.queries.sizes[slot], v
-    cdef Py_ssize_t used = min(tiles.j1 - tiles.j0 - j, <Py_ssize_t>BIT_ROWS)
+    cdef Py_ssize_t used = min(tiles.j1 - tiles.j0 - j, <Py_ssize_t>BIT_ROWS), size, v
+    cdef Py_ssize_t row_bytes = tiles.pairs.measure.data.columns
     for v in range(used * sizeof(real) // VECTOR_BYTES // 2):
         prefetch(<char*>out + 2 * VECTOR_BYTES * v)
-    cdef int filled = count_shared(
-        tiles.panels + j // BIT_ROWS * tiles.panel_words, tiles.queries.lists[slot], size, planes
-    )
-    for v in range(filled, 32):
-        planes[v] = pinned(words(0))  # or this becomes a slow call of memset
-    transpose_bits(planes)
-    convert(<const int32_t*><void*>planes, BIT_ROWS, &values[0])
+    if tiles.uses_panels():
+        size = tiles.queries.sizes[query - tiles.i0]
+        read_out_counts(
+            tiles.panels + j // BIT_ROWS * tiles.panel_words,
+            tiles.queries.lists[query - tiles.i0], size, values
+        )
+    else:
+        size = bit_count(tiles.pairs.measure.queries, query)
+        splat(<double>0).store(&values[(used - 1) // LANES64 * LANES64])
+        count_bits_of_rows(
+            tiles.pairs.measure.queries.address(query), tiles.rows + j, used, row_bytes, values
+        )
     cdef bint in_place = sizeof(real) == 8 and used == BIT_ROWS
     tiles.pairs.formula.coefficient.from_all_sizes(
         values, size, tiles.sizes + j, used, <double*>out if in_place else &values[0]
     )
     if not in_place:
         convert(&values[0], used, out)
+
+
+cdef inline void read_out_counts(
+    const int32_t* panel, const uint32_t* columns, Py_ssize_t count, double* out
+) noexcept nogil:
+    cdef words planes[32]
+    cdef Py_ssize_t v
+    for v in range(count_shared(panel, columns, count, planes), 32):
+        planes[v] = pinned(words(0))  # or this becomes a slow call of memset
+    transpose_bits(planes)
+    convert(<const int32_t*><void*>planes, BIT_ROWS, out)
+
+
+cdef void count_bits_of_rows(
+    const char* mask, const char** rows, Py_ssize_t count, Py_ssize_t size, double* out
+) noexcept nogil:
+    """Those that are also in `mask`, unless it is NULL. Constant sizes unroll the short loops."""
+    if size == 8:
+        count_sized_rows(mask, rows, count, 8, out)
+    elif size == 16:
+        count_sized_rows(mask, rows, count, 16, out)
+    elif size == 32:
+        count_sized_rows(mask, rows, count, 32, out)
+    else:
+        count_sized_rows(mask, rows, count, size, out)
+
+
+cdef inline void count_sized_rows(
+    const char* mask, const char** rows, Py_ssize_t count, Py_ssize_t size, double* out
+) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(count):
+        out[j] = shared_bits(rows[j] if mask == NULL else mask, rows[j], size)
