@@ -83,12 +83,17 @@ def read_sparse(data: Data, name: str, *, one_row: bool = False, missing: bool =
     if data.ndim != 2 or data.shape[1] == 0:
         raise ValueError(f"{name} must be 2-D with at least one column, but has shape {data.shape}")
     check_kind(data.dtype, name)
-    rows = _tidy_csr(data, name)
-    values = rows.data
-    if len(values) and not np.isfinite([values.min(), values.max()]).all():
-        for at in np.flatnonzero(np.isinf(values) if missing else ~np.isfinite(values))[:1]:
-            raise not_finite(values[at], name, _row_of(rows, at), rows.indices[at])
-    return Sparse.from_tidy(rows.indptr, rows.indices, values, data.shape[1])
+    rows = _tidy(data, name)
+    for at in _first_not_finite(rows.values, missing):
+        row = np.searchsorted(rows.spans[:, 1], at, "right")
+        raise not_finite(rows.values[at], name, int(row), rows.columns[at])
+    return rows
+
+
+def _first_not_finite(values: Array, missing: bool) -> Array:
+    if not len(values) or np.isfinite([values.min(), values.max()]).all():
+        return np.empty(0, int)
+    return np.flatnonzero(np.isinf(values) if missing else ~np.isfinite(values))[:1]
 
 
 def from_dense(array: Array, name: str, missing: bool = False) -> Sparse:
@@ -126,11 +131,7 @@ def _row_of(data: Data, at: int) -> int:
     return int(np.searchsorted(data.indptr, at, "right")) - 1
 
 
-def _entries(rows: Any) -> engine.Entries:
-    return engine.Entries(rows.indices, rows.data, rows.shape[1])
-
-
-def _tidy_csr(data: Data, name: str) -> Any:
+def _tidy(data: Data, name: str) -> Sparse:
     """From CSR or COO. Values become floats first, so that summing duplicates cannot wrap."""
     from scipy.sparse import csr_array
 
@@ -140,22 +141,34 @@ def _tidy_csr(data: Data, name: str) -> Any:
         values = np.require(
             values, kernel_type(values) if values.dtype.kind == "f" else "d", ["C", "A"]
         )
+    csr = data
     if data.format == "coo":
-        rows = csr_array((values, (data.row, data.col)), data.shape)
-    else:
-        columns = np.require(data.indices[: len(values)], None, ["C", "A"])
-        rows = csr_array((values, columns, data.indptr), data.shape)
-        starts = rows.indptr.astype(np.int64)
-        if _entries(rows).are_tidy(starts):
-            return rows
-        given, rows = rows, rows.copy()
-        # TfidfVectorizer leaves rows unsorted, and SciPy sorts slowly.
-        if rows.indices.itemsize == 4:
-            engine.sort_entries(_entries(given), starts, _entries(rows))
-            if _entries(rows).are_tidy(starts):
-                return rows
-        rows.sum_duplicates()
+        csr = csr_array((values, (data.row, data.col)), data.shape)
+        values = csr.data
+    rows = from_csr(csr.indptr, csr.indices, values, data.shape[1])
     if data.dtype == bool:  # True + True is True
-        np.minimum(rows.data, 1, out=rows.data)
-    rows.eliminate_zeros()
+        np.minimum(rows.values, 1, out=rows.values)
     return rows
+
+
+def from_csr(indptr: Array, columns: Array, values: Array, width: int) -> Sparse:
+    """From sound parts with float values, which are copied only if they are untidy."""
+    starts, columns = indptr.astype(np.int64), columns[: len(values)]
+    narrowest = np.int32 if width < 2**31 else np.int64
+    columns = np.require(columns, None if columns.dtype == np.int64 else narrowest, ["C", "A"])
+    tidy = engine.Entries(columns, values, width).are_sorted(starts)
+    if not tidy and width < 2**31:  # as TfidfVectorizer leaves them, and SciPy sorts slowly
+        given = engine.Entries(columns.astype(np.int32, copy=False), values, width)
+        columns, values = np.empty(len(values), np.int32), np.empty_like(values)
+        ordered = engine.Entries(columns, values, width)
+        engine.sort_entries(given, starts, ordered)
+        tidy = ordered.are_sorted(starts)
+    if tidy and not any((values[part] == 0).any() for part in slices(values[:, np.newaxis])):
+        return Sparse.from_tidy(starts, columns, values, width)
+    from scipy.sparse import csr_array
+
+    indptr = starts.astype(columns.dtype if len(values) < 2**31 else np.int64)
+    rows = csr_array((values, columns, indptr), (len(starts) - 1, width), copy=True)
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    return Sparse.from_tidy(rows.indptr, rows.indices, rows.data, width)

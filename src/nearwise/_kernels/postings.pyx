@@ -42,20 +42,20 @@ cdef inline Py_ssize_t sketch_key(int32_t number) noexcept nogil:
 
 
 cdef struct Lengths:
-    # weight = magnitude(value) * first * second
+    # weight = magnitude * first * second
     double first, second
     float norm  # of the magnitudes, but 1 for cosine; NaN if float32 cannot square it
 
 
-cdef inline double magnitude(bint absolute, double value) noexcept nogil:
+cdef inline double magnitude_at(const EntryArrays* entries, Py_ssize_t at) noexcept nogil:
     """No term of an overlap exceeds the product of two of these."""
-    return sqrt(fabs(value)) if absolute else fabs(value)
+    cdef double size = fabs(value_at(entries, at))
+    return sqrt(size) if entries.step == ABSOLUTE else size
 
 
 cdef Lengths row_lengths(
     Formula formula, const EntryArrays* entries, const Span* span
 ) noexcept nogil:
-    cdef bint absolute = formula.step == ABSOLUTE
     cdef double peak = 0, total = 0, first, norm
     cdef Py_ssize_t at
     if span.start == span.stop:
@@ -63,10 +63,10 @@ cdef Lengths row_lengths(
     if formula.unit_rows and formula.coefficient is None and span.size > 0:
         return Lengths(span.size, 1, 1)
     for at in range(span.start, span.stop):
-        peak = max(peak, fabs(value_at(entries, at)))
-    first = 1 / max(magnitude(absolute, peak), FLOAT64.smallest)
+        peak = max(peak, magnitude_at(entries, at))
+    first = 1 / max(peak, FLOAT64.smallest)
     for at in range(span.start, span.stop):
-        total += (magnitude(absolute, value_at(entries, at)) * first) ** 2
+        total += (magnitude_at(entries, at) * first) ** 2
     norm = 1 if formula.unit_rows else sqrt(total) / first
     return Lengths(first, 1 / sqrt(total), <float>(norm if 1e-15 < norm < 1e15 else NAN))
 
@@ -162,7 +162,7 @@ cdef class Postings:
             indexer.postings = self
             indexer.stage = stage
             indexer.measure = measure
-            indexer.entries = (<Entries?>measure.data.entries).arrays
+            indexer.entries = (<Entries?>measure.data.entries).under(measure.formula)
             indexer.ends = ends
             indexer.places = places
             indexer.memory = Growing()
@@ -204,13 +204,15 @@ cdef class Indexer(Worker):
     cdef void count_row(self, Py_ssize_t position) noexcept nogil:
         """Leaves term numbers where the sketch will be."""
         cdef const Span* span = span_at(self.measure.data, position)
-        cdef Py_ssize_t offset = self.postings.offsets[position]
+        cdef Py_ssize_t offset = self.postings.offsets[position], e
         self.postings.offsets[position + 1] = <int32_t>(offset + span.stop - span.start)
         self.group += position == self.ends[self.group + 1]
-        self.postings.vocabulary.add_row(
-            &self.entries, span, self.group, self.postings.sketches + offset, self.places + offset,
-            &self.fault
-        )
+        for e in range(span.stop - span.start):
+            if not self.postings.vocabulary.add(
+                column_at(&self.entries, span.start + e), self.group,
+                self.postings.sketches + offset + e, self.places + offset + e, &self.fault
+            ):
+                return
 
     cdef void post_row(self, Py_ssize_t position) noexcept nogil:
         cdef const Span* span = span_at(self.measure.data, position)
@@ -218,7 +220,6 @@ cdef class Indexer(Worker):
         cdef Lengths lengths = row_lengths(self.measure.formula, &self.entries, span)
         cdef Weight* weights = reserve_weights(self.memory, count, &self.fault)
         cdef int32_t* sketch = self.postings.sketches + offset
-        cdef bint absolute = self.measure.formula.step == ABSOLUTE
         if weights == NULL:
             return
         self.postings.norms[position] = lengths.norm
@@ -226,8 +227,7 @@ cdef class Indexer(Worker):
             weights[e] = Weight(
                 self.postings.vocabulary.terms[sketch[e]], sketch[e],
                 <float>(
-                    magnitude(absolute, value_at(&self.entries, span.start + e))
-                    * lengths.first * lengths.second
+                    magnitude_at(&self.entries, span.start + e) * lengths.first * lengths.second
                 ),
                 0, 0,
             )

@@ -5,121 +5,17 @@
 # merging, scattering and looking up all give the same bits. Where that function would lose
 # digits, and for the other metrics, the dense routine takes the columns that either row occupies.
 cimport cython
-from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY, NAN, fabs, isnan, sqrt
-from libc.stdint cimport INT64_MAX, int32_t, int64_t
+from libc.math cimport INFINITY, NAN, fabs, isnan
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
 
-from nearwise._kernels.simd cimport batch_bool, doubles, select, splat, vlog, vmax, vsqrt
+from nearwise._kernels.simd cimport (
+    LANES32, batch_bool, doubles, load_words, lowest_bit, select, splat, vlog, vmax, vsqrt, words
+)
 
 cdef enum:
     SAFE_DRIFT = 80  # terms in an overlap of mass 1 that stay within 1e-14
 
 cdef double NEAR_DUPLICATE = 2.0 ** -20  # closer pairs are recomputed, to keep their digits
-
-
-cdef struct Span:
-    # One sparse row: its entries are sorted by column, and none is zero.
-    int64_t start, stop
-    double size  # see `row_size`
-
-
-cdef struct EntryArrays:
-    const void* columns
-    const void* values
-    Py_ssize_t width  # the matrix's number of columns
-    bint wide, single  # 64-bit columns; float32 values
-
-
-@cython.final
-cdef class Entries:
-    """The columns (int32 or int64) and values (float32 or float64) that spans point into."""
-    cdef EntryArrays arrays
-    cdef Rows columns, values
-
-    def __init__(self, columns, values, Py_ssize_t width):
-        self.columns = Rows(columns[None])
-        self.values = Rows(values[None])
-        self.arrays = EntryArrays(
-            self.columns.view.buf, self.values.view.buf, width, columns.itemsize == 8,
-            values.itemsize == 4
-        )
-
-    def are_tidy(self, const int64_t[::1] starts):
-        """Whether each row's columns rise, and no value is zero."""
-        cdef Py_ssize_t row, at
-        cdef bint tidy = True
-        for row in range(starts.shape[0] - 1):
-            for at in range(starts[row], starts[row + 1]):
-                tidy &= value_at(&self.arrays, at) != 0
-                tidy &= at == starts[row] or (
-                    column_at(&self.arrays, at - 1) < column_at(&self.arrays, at)
-                )
-            if not tidy:
-                break
-            if row % CHECK_ROWS == 0:
-                PyErr_CheckSignals()
-        return tidy
-
-    def fill_sizes(self, Formula formula, int64_t[:, ::1] spans):
-        cdef Py_ssize_t row
-        cdef Span* span
-        for row in range(spans.shape[0]):
-            span = <Span*>&spans[row, 0]
-            span.size = row_size(formula, &self.arrays, span)
-            if row % CHECK_ROWS == 0:
-                PyErr_CheckSignals()
-
-
-cdef inline int64_t column_at(const EntryArrays* entries, Py_ssize_t at) noexcept nogil:
-    if entries.wide:
-        return (<const int64_t*>entries.columns)[at]
-    return (<const int32_t*>entries.columns)[at]
-
-
-cdef inline double value_at(const EntryArrays* entries, Py_ssize_t at) noexcept nogil:
-    return get_real(entries.values, at, entries.single)
-
-
-cdef inline const Span* span_at(Rows rows, Py_ssize_t position) noexcept nogil:
-    return <const Span*>rows.address(position)
-
-
-cdef inline double overlap_term(bint absolute, double x, double y) noexcept nogil:
-    """x y, or for cityblock (|x| + |y| - |x - y|) / 2. It is 0 if either is."""
-    if absolute:
-        return max(min(x, y), 0.0) - min(max(x, y), 0.0)
-    return x * y
-
-
-cdef double self_overlap(
-    bint absolute, const EntryArrays* entries, const Span* span
-) noexcept nogil:
-    cdef double total = 0, excess = 0, term, value
-    cdef Py_ssize_t at
-    for at in range(span.start, span.stop):  # Kahan's sum
-        value = value_at(entries, at)
-        term = overlap_term(absolute, value, value) - excess
-        excess = ((total + term) - total) - term
-        total += term
-    return total
-
-
-cdef double row_size(Formula formula, const EntryArrays* entries, const Span* span) noexcept nogil:
-    """1 / length for cosine, 1 for dot, else the row's overlap with itself; NaN if extreme."""
-    cdef double total = self_overlap(formula.step == ABSOLUTE, entries, span)
-    if span.start == span.stop:
-        return 0
-    if not squares_are_safe(total, &total):
-        return NAN
-    if formula.unit_rows and formula.coefficient is None:
-        return 1 / sqrt(total)
-    return 1 if formula.signed_values else total
-
-
-cpdef bint follows_from_overlap(Formula formula) noexcept nogil:
-    if formula.rule is not None:
-        return formula.is_tanimoto
-    return formula.step != LARGEST and formula.linear is None
 
 
 cdef doubles linked_overlaps(Formula formula, doubles cosines) noexcept nogil:
@@ -146,6 +42,8 @@ cdef inline doubles from_overlaps(
     cdef batch_bool[double] safe
     if formula.coefficient is not None:
         return formula.coefficient.from_sizes(overlaps, a, b)
+    if formula.step == LARGEST:
+        return select(overlaps == zero, vmax(a, b), unknown)
     if formula.signed_values:
         return zero - overlaps * (a * b) if drift <= 100 * SAFE_DRIFT else unknown
     if formula.unit_rows:
@@ -164,43 +62,80 @@ cdef inline doubles from_overlaps(
     return select(safe & (splat(NEAR_DUPLICATE) <= values), values, unknown)
 
 
+cdef struct RowMerge:
+    const Span* x
+    const Span* y
+    Py_ssize_t i, j  # their next entries
+    double overlap, mass
+
+
 @cython.final
 @cython.internal
 cdef class SparsePairs(Pairs):
     cdef EntryArrays queries, data
-    cdef bint absolute
     cdef Growing gathered
 
     @staticmethod
     cdef SparsePairs create(Measure measure, Worker worker):
         cdef SparsePairs self = SparsePairs.__new__(SparsePairs)
         self.serve(measure, worker)
-        self.queries = (<Entries?>measure.queries.entries).arrays
-        self.data = (<Entries?>measure.data.entries).arrays
-        self.absolute = measure.formula.step == ABSOLUTE
+        self.queries = (<Entries?>measure.queries.entries).under(measure.formula)
+        self.data = (<Entries?>measure.data.entries).under(measure.formula)
         self.gathered = Growing()
         return self
 
     cdef double distance(self, Py_ssize_t query, Py_ssize_t position) noexcept nogil:
         cdef const Span* x = span_at(self.measure.queries, query)
         cdef const Span* y = span_at(self.measure.data, position)
-        cdef Py_ssize_t i = x.start, j = y.start
-        cdef int64_t left, right
-        cdef double overlap = 0, mass = 0, term
         if not follows_from_overlap(self.formula):
             return self.rounded(self.on_occupied_columns(x, y))
-        while i < x.stop and j < y.stop:
-            left = column_at(&self.queries, i)
-            right = column_at(&self.data, j)
+        cdef RowMerge merge = RowMerge(x, y, x.start, y.start, 0, 0)
+        cdef int64_t left, right
+        if not (self.queries.wide or self.data.wide):
+            self.merge_vectors(&merge)
+        while merge.i < x.stop and merge.j < y.stop:
+            left = column_at(&self.queries, merge.i)
+            right = column_at(&self.data, merge.j)
             if left == right:
-                term = overlap_term(
-                    self.absolute, value_at(&self.queries, i), value_at(&self.data, j)
-                )
-                overlap += term
-                mass += fabs(term)
-            i += left <= right
-            j += right <= left
-        return self.finish(x, y, overlap, mass)
+                self.add_shared(&merge, merge.i, merge.j)
+            merge.i += left <= right
+            merge.j += right <= left
+        return self.finish(x, y, merge.overlap, merge.mass)
+
+    cdef inline void merge_vectors(self, RowMerge* merge) noexcept nogil:
+        """Compare a vector of each row's columns, all with all, until either has less left."""
+        cdef const int32_t* left = <const int32_t*>self.queries.columns
+        cdef const int32_t* right = <const int32_t*>self.data.columns
+        cdef Py_ssize_t i = merge.i, j = merge.j, lane
+        cdef words columns
+        cdef batch_bool[int32_t] shared
+        cdef uint64_t hits
+        cdef int32_t last_left, last_right
+        while i + LANES32 <= merge.x.stop and j + LANES32 <= merge.y.stop:
+            columns = load_words(left + i)
+            shared = columns == words(right[j])
+            for lane in range(1, LANES32):
+                shared = shared | (columns == words(right[j + lane]))
+            hits = shared.mask()
+            while hits:
+                lane = lowest_bit(hits)
+                hits &= hits - 1
+                shared = load_words(right + j) == words(left[i + lane])
+                self.add_shared(merge, i + lane, j + lowest_bit(shared.mask()))
+            last_left = left[i + LANES32 - 1]
+            last_right = right[j + LANES32 - 1]
+            i += LANES32 * (last_left <= last_right)
+            j += LANES32 * (last_right <= last_left)
+        merge.i = i
+        merge.j = j
+
+    cdef inline void add_shared(self, RowMerge* merge, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+        cdef double term = overlap_term(
+            self.data.step, operand_at(&self.queries, merge.x, i),
+            operand_at(&self.data, merge.y, j)
+        )
+        merge.overlap += term
+        merge.mass += fabs(term)
 
     cdef inline bint needs_mass(self, const Span* x) noexcept nogil:
         return (

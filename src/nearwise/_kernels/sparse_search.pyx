@@ -1,30 +1,29 @@
 # The filter for sparse rows. docs/bounds.md derives its tests.
 #
-# A query walks the lists of its rare terms first, and each posting's bound decides whether its row
-# is worth an exact distance. Where that lets too many through, as for long rows, it sweeps: it
-# adds up its rarer lists and bounds only the commonest terms.
+# A query finds candidates by a walk or, where that lets too many through, as for long rows, by a
+# sweep. A candidate's sketch then decides whether it is worth an exact distance.
 cimport cython
 from libc.math cimport INFINITY, fabs, sqrt
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
-from nearwise._kernels.simd cimport (
-    LANES32, as_floats, as_words, floats, fma, fnma, load, load_words, lowest_bit, prefetch, splat,
-    to_float, vsqrt, words
-)
+from nearwise._kernels.simd cimport prefetch
 
 cdef enum:
     CANDIDATES = 64  # gathered before their rows are fetched
-    SIGNATURE_TERMS = 40  # against more, every signature matches some
-    # Rough nanoseconds, to choose between walking and sweeping.
+    # Rough nanoseconds, to choose between walking, sweeping and tiles.
     SKETCH_COST = 20  # and one for each of the row's entries
+    EXACT_COST = 60  # and one for each of both rows' entries
     SWEPT_ROWS_PER_NS = 5
+    TILED_ROWS_PER_NS = 2
+    INVERTING_COST = 4  # of each of the data's entries, which tiles pay
+    TILED_QUERIES = 1024  # once for about so many queries
 
-# The share of a sweep's cost that a query may spend walking. Among long rows a walk seldom ends
-# soon, and serves mainly to find a threshold.
-cdef double SHORT_WALK_SHARE = 2
-cdef double LONG_WALK_SHARE = 0.15
-cdef double TAIL_SHARE = 0.4  # of the needed cosine, that a sweep's bounded terms typically reach
 cdef double BOUND_SLACK = 2.0 ** -16
+
+
+cdef struct Promise:
+    float cosine  # at most
+    int32_t position
 
 
 @cython.final
@@ -62,27 +61,40 @@ cdef class SparseSearcher(QuerySearcher):
     cdef uint32_t* seen  # a bit for each candidate's position
     cdef int32_t* candidates
     cdef Py_ssize_t listed, settled  # of the candidates
+    cdef double overspent  # so far, beyond what tiles would have taken
 
     # The current query.
     cdef Py_ssize_t count
     cdef Weight* weights  # of its terms that the data has, rarest first
     cdef double norm
     cdef bint is_empty
-    cdef double spent
+    cdef double spent, spent_exactly
     # A row can qualify only if norm * its norm * cosine >= alpha * its norm^2 + cut,
     cdef double alpha, cut
     cdef float needed  # and so only if the cosine is at least this
 
     cdef void answer(self) noexcept nogil:
         cdef Py_ssize_t e
+        if self.overspent > <double>INVERTING_COST * self.postings.offsets[self.postings.rows]:
+            self.search.outcomes[self.collector.start + self.slot] = UNFILTERED
+            return
         if not self.load_query():
             return
-        if not (self.walk() and (self.needed > 0 or self.take_strangers())):
-            self.sweep()
+        if not (walk(self) and (self.needed > 0 or self.take_strangers())):
+            sweep(self)
+        self.overspent += self.spent + self.spent_exactly - self.tile_cost()
         for e in range(self.count):
             self.table[sketch_key(self.weights[e].number)] = 0
         for e in range(self.listed):
             self.seen[self.candidates[e] >> 5] = 0
+
+    cdef double tile_cost(self) noexcept nogil:
+        cdef Py_ssize_t rows = self.task.j1 - self.task.j0, e
+        cdef double cost = self.postings.offsets[self.task.j1] - self.postings.offsets[self.task.j0]
+        cost = cost * INVERTING_COST / TILED_QUERIES + rows // TILED_ROWS_PER_NS
+        for e in range(self.count):
+            cost += min(<Py_ssize_t>self.weights[e].term.count, rows // FULL_SHARE)
+        return cost
 
     cdef bint load_query(self) noexcept nogil:
         cdef const Span* span = span_at(self.queries, self.collector.start + self.slot)
@@ -98,14 +110,13 @@ cdef class SparseSearcher(QuerySearcher):
         self.norm = lengths.norm
         self.is_empty = entries == 0
         self.count = self.listed = self.settled = 0
-        self.spent = 0
+        self.spent = self.spent_exactly = 0
         for at in range(span.start, span.stop):
             number = self.postings.vocabulary.find(
                 column_at(&self.sparse.queries, at), self.task.group
             )
             if number != ABSENT:
-                value = magnitude(self.sparse.absolute, value_at(&self.sparse.queries, at))
-                value = value * lengths.first * lengths.second
+                value = magnitude_at(&self.sparse.queries, at) * lengths.first * lengths.second
                 steps = self.table + sketch_key(number)
                 steps[0] = max(steps[0], <uint8_t>steps_above(value, NORM_STEPS))
                 value = max(value * scale, 1e-15)
@@ -213,86 +224,13 @@ cdef class SparseSearcher(QuerySearcher):
         return not norm * (self.norm * promise.cosine - self.alpha * norm) < self.cut
 
     cdef inline bint verify(self, Py_ssize_t position) noexcept nogil:
-        return (
-            self.admits(self.slot, position)
-            and not self.loses_tie(self.slot, position)
-            and self.refine(self.slot, position)
-        )
+        if not self.admits(self.slot, position) or self.loses_tie(self.slot, position):
+            return False
+        return self.take(position)
 
-    cdef bint walk(self) noexcept nogil:
-        """Find every row that shares a term and qualifies, or give up as too costly."""
-        cdef Remainder rest
-        cdef Py_ssize_t e, first_common = 0
-        cdef double allowance = 0
-        while first_common < self.count and (
-            self.weights[first_common].term.count <= self.postings.common_count
-        ):
-            first_common += 1
-        rest = Remainder(
-            self.weights, first_common, squared_length(self.weights, first_common),
-            squared_length(self.weights + first_common, self.count - first_common)
-        )
-        for e in range(self.count):
-            if e == first_common:
-                rest = Remainder(self.weights + e, self.count - e, rest.common, 0)
-            if rest.rare + rest.common < <double>self.needed * self.needed * (1 - BOUND_SLACK):
-                break
-            rest.rare_terms += 1
-            rest.rare_count -= 1
-            rest.rare -= <double>self.weights[e].weight * self.weights[e].weight
-            if not self.walk_list(self.weights + e, &rest, &allowance):
-                return False
-        self.settle_candidates()
-        return True
-
-    cdef bint walk_list(self, Weight* own, Remainder* rest, double* allowance) noexcept nogil:
-        cdef Term term = own.term
-        cdef const int32_t* positions = self.postings.list_of(term)
-        cdef const int32_t* bounds = positions + term.count
-        cdef const int32_t* signatures = bounds + term.count
-        cdef float length = <float>sqrt(own.weight * own.weight + rest.rare + rest.common)
-        cdef floats weight = splat(own.weight / WEIGHT_STEPS), known, rare, needed
-        cdef floats rare_length = splat(<float>(sqrt(rest.rare) / NORM_STEPS))
-        cdef floats common_length = splat(<float>(sqrt(rest.common) / NORM_STEPS))
-        cdef words packed
-        cdef Py_ssize_t first = 0, v, p, stop
-        cdef uint64_t hits
-        while first < term.count:
-            if term.count > SORTED_LIST and self.needed > length * (
-                sqrt(remaining_squares(bounds[first])) + 1.01 / SORTED_LIST
-            ):
-                break
-            stop = min(first + (CANDIDATES if self.needed > 0 else CANDIDATES // 4), term.count)
-            needed = splat(self.needed)
-            for v in range(ceil_div(stop - first, LANES32)):
-                p = first + v * LANES32
-                packed = load_words(bounds + p)
-                rare = to_float(packed >> 8 & words(255))
-                known = fma(
-                    to_float(packed >> 16), weight, to_float(packed & words(255)) * common_length
-                )
-                if not (needed <= fma(rare, rare_length, known)).mask():
-                    continue
-                if rest.rare_count <= SIGNATURE_TERMS:
-                    known = fma(rare, shared_length(rest, load_words(signatures + p)), known)
-                else:
-                    known = fma(rare, rare_length, known)
-                hits = (needed <= known).mask() & (<uint64_t>1 << min(stop - p, 32)) - 1
-                while hits:
-                    self.consider(positions[p + lowest_bit(hits)])
-                    hits &= hits - 1
-            self.spent += (stop - first) // 2
-            first = stop
-            if self.listed - self.settled >= CANDIDATES // 4:
-                self.settle_candidates()
-            if self.spent > allowance[0]:
-                allowance[0] = self.plan_sweep().cost * (
-                    SHORT_WALK_SHARE if self.postings.short_rows else LONG_WALK_SHARE
-                )
-                if self.spent > allowance[0]:
-                    return False
-                allowance[0] = min(allowance[0], 2 * self.spent + 1000)
-        return True
+    cdef inline bint take(self, Py_ssize_t position) noexcept nogil:
+        self.spent_exactly += EXACT_COST + self.count + self.data.row_entries
+        return self.refine(self.slot, position)
 
     cdef bint take_strangers(self) noexcept nogil:
         """Offer the rows that share no term, if they are all equally far. Says whether they are."""
@@ -307,111 +245,6 @@ cdef class SparseSearcher(QuerySearcher):
         for position in range(self.task.j0, self.task.j1):
             if self.seen[position >> 5] >> (position & 31) & 1:
                 continue
-            if self.admits(self.slot, position) and not self.refine(self.slot, position):
+            if self.admits(self.slot, position) and not self.take(position):
                 break
         return True
-
-    cdef SweepPlan plan_sweep(self) noexcept nogil:
-        """Leave out the deepest tier of common terms that a bound can stand in for."""
-        cdef SweepPlan plan = SweepPlan(self.count, 0, 0, 0)
-        cdef Py_ssize_t tier, e = self.count
-        cdef double squares = 0, share
-        for tier in range(TIERS):
-            while e and self.weights[e - 1].term.count > self.postings.rows >> (tier + 1):
-                e -= 1
-                squares += <double>self.weights[e].weight * self.weights[e].weight
-            # Bounds cost sketches, so longer lists deserve a looser one.
-            share = TAIL_SHARE * (1.5 if tier < 2 else 1.0)
-            if sqrt(squares) * self.postings.typical_tails[tier] > share * self.needed:
-                break
-            plan = SweepPlan(e, tier, sqrt(squares), 0)
-        plan.cost = (self.task.j1 - self.task.j0) // SWEPT_ROWS_PER_NS + 20 * SKETCH_COST
-        for e in range(plan.terms):
-            plan.cost += self.weights[e].term.count
-        return plan
-
-    cdef void sweep(self) noexcept nogil:
-        self.settle_candidates()
-        cdef SweepPlan plan = self.plan_sweep()
-        cdef Py_ssize_t e, p, v, position, first = self.task.j0 - self.task.j0 % (4 * LANES32)
-        cdef float* sums = self.sums
-        cdef const int32_t* positions
-        cdef Term term
-        cdef float weight
-        for e in range(plan.terms):
-            term = self.weights[e].term
-            positions = self.postings.list_of(term)
-            weight = self.weights[e].weight / WEIGHT_STEPS
-            for p in range(term.count):
-                sums[positions[p]] += weight * (positions[term.count + p] >> 16)
-
-        cdef const int32_t* tails = self.postings.tails + plan.tier // 4 * self.postings.padded
-        cdef const float* norms = self.postings.norms
-        cdef int shift = plan.tier % 4 * 8
-        cdef bint unit_rows = self.pairs.formula.unit_rows
-        cdef floats tail = splat(<float>(plan.tail / NORM_STEPS)), norm = splat(<float>self.norm)
-        cdef floats alpha = splat(<float>self.alpha), cut = splat(-rounded_up(-self.cut)), score
-        cdef uint64_t losers, hits
-        while first < self.task.j1:
-            losers = 0
-            for v in range(4):
-                p = first + v * LANES32
-                score = fma(
-                    to_float(load_words(tails + p) >> shift & words(255)), tail, load(sums + p)
-                )
-                splat(<float>0).store(sums + p)
-                if not unit_rows:
-                    score = load(norms + p) * fnma(alpha, load(norms + p), norm * score)
-                losers |= (score < cut).mask() << v * LANES32  # NaN never loses
-            hits = losers ^ (<uint64_t>-1 >> (64 - 4 * LANES32))
-            if hits:
-                while hits:
-                    position = first + lowest_bit(hits)
-                    hits &= hits - 1
-                    if self.task.j0 <= position < self.task.j1:
-                        self.consider(<int32_t>position)
-                if self.listed - self.settled >= CANDIDATES // 4:
-                    self.settle_candidates()
-                    alpha = splat(<float>self.alpha)
-                    cut = splat(-rounded_up(-self.cut))
-            first += 4 * LANES32
-        self.settle_candidates()
-
-
-cdef struct Promise:
-    float cosine  # at most
-    int32_t position
-
-
-cdef struct SweepPlan:
-    Py_ssize_t terms, tier  # the query's first terms are added up; the others are all in the tier
-    double tail  # their length
-    double cost
-
-
-cdef struct Remainder:
-    # A query's terms after the current one, split as the postings split theirs.
-    const Weight* rare_terms
-    Py_ssize_t rare_count
-    double rare, common  # squared lengths
-
-
-cdef inline double squared_length(const Weight* weights, Py_ssize_t count) noexcept nogil:
-    cdef double total = 1e-12  # covers the cancellation in taking terms away again
-    cdef Py_ssize_t e
-    for e in range(count):
-        total += <double>weights[e].weight * weights[e].weight
-    return total
-
-
-cdef inline floats shared_length(Remainder* rest, words signatures) noexcept nogil:
-    """The query's length, in steps, in the rare terms that each signature may hold."""
-    cdef floats squares = splat(<float>0)
-    cdef words bits
-    cdef Py_ssize_t e
-    for e in range(rest.rare_count):
-        bits = words(rest.rare_terms[e].signature)
-        squares = squares + (
-            as_floats(as_words((signatures & bits) == bits)) & splat(rest.rare_terms[e].square)
-        )
-    return vsqrt(squares) * splat(<float>(1.0 / NORM_STEPS))

@@ -1,7 +1,10 @@
 # Blocks of distances between sparse rows: invert a block of data rows, and scatter each query.
+#
+# Only the columns that the loaded queries may have are inverted, so few queries cost one look at
+# each of the data's entries.
 cimport cython
 from libc.math cimport fabs, isnan
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memset
 
 from nearwise._kernels.simd cimport (
@@ -14,6 +17,9 @@ cdef enum:
     SPARSE_STEP_PRODUCTS = 100_000_000  # at worst, in one step
     FULL_SHARE = 6  # a term in more than one of this many rows is kept with its zeros
     FINISH_ROWS = 64  # finished together, and looked over together if one is at risk
+    WANTED_KEYS = 1 << 15
+    COLUMNS_PER_HASHING = 8  # clearing so many terms costs as much as hashing one
+    MOST_TERMS = 1 << 18  # beyond, a term for every column takes too much memory
 
 
 @cython.final
@@ -30,10 +36,12 @@ cdef class SparseMeasure(Measure):
         cdef SparseTiles tiles = SparseTiles.__new__(SparseTiles)
         tiles.pairs = tiles.sparse = SparsePairs.create(self, worker)
         tiles.exact = True
+        tiles.wanted = <uint8_t*>tiles.allocate(WANTED_KEYS)
         tiles.vocabulary = Vocabulary()
         tiles.memory = Growing()
         tiles.full_memory = Growing()
         data_rows = round_up(data_rows, FINISH_ROWS)
+        tiles.ends = <Py_ssize_t*>tiles.allocate((data_rows + 1) * sizeof(Py_ssize_t))
         tiles.overlaps = <double*>tiles.zeros(3 * data_rows * sizeof(double))
         tiles.masses = tiles.overlaps + data_rows
         tiles.sizes = tiles.masses + data_rows
@@ -47,59 +55,122 @@ cdef class SparseMeasure(Measure):
         cdef Py_ssize_t rows = SPARSE_BLOCK_ENTRIES // (self.data.row_entries + 1)
         return round_up(max(1, min(rows, most, self.data.count)), 2 * LANES32)
 
+    cdef bint too_thin(self, Py_ssize_t queries, Py_ssize_t rows) noexcept nogil:
+        return not follows_from_overlap(self.formula)
+
 
 @cython.final
 @cython.internal
 cdef class SparseTiles(Tiles):
     cdef SparsePairs sparse
+    cdef uint8_t* wanted  # whether a loaded query has a column with these low bits
+    cdef Py_ssize_t query_entries
     cdef Vocabulary vocabulary
     cdef Growing memory, full_memory
+    cdef Py_ssize_t* ends  # of each row's wanted entries, after a 0
     cdef double* full  # the commonest terms' values for every row; their `start` points here
     cdef double* values  # the block's postings
     cdef int32_t* rows
+    cdef bint has_negatives
     cdef double* overlaps  # zero between queries
     cdef double* masses  # likewise
     cdef double* sizes
 
-    cdef void prepare_data(self) noexcept nogil:
-        cdef Py_ssize_t j, at, total = 0, entry = 0
-        cdef Term term
+    cdef void prepare_queries(self) noexcept nogil:
+        cdef EntryArrays entries = self.sparse.queries
+        cdef uint8_t* wanted = self.wanted
         cdef const Span* span
-        if not follows_from_overlap(self.pairs.formula):
-            return
+        cdef Py_ssize_t i, at
+        cdef bint all_wanted = False
+        self.query_entries = 0
+        memset(wanted, 0, WANTED_KEYS)
+        for i in range(self.i0, self.i1):
+            span = span_at(self.pairs.measure.queries, i)
+            self.query_entries += span.stop - span.start
+            # Marking would cost more than it could save.
+            all_wanted = self.query_entries > 4 * self.data_entries()
+            for at in range(span.start, span.start if all_wanted else span.stop):
+                wanted[column_at(&entries, at) & (WANTED_KEYS - 1)] = 1
+        if all_wanted:
+            memset(wanted, 1, WANTED_KEYS)
+
+    cdef inline Py_ssize_t data_entries(self) noexcept nogil:
+        return self.pairs.measure.data.count * (self.pairs.measure.data.row_entries + 1)
+
+    cdef void prepare_data(self) noexcept nogil:
+        cdef Py_ssize_t j, room = 1
+        cdef const Span* span
         for j in range(self.j0, self.j1):
             span = span_at(self.pairs.measure.data, j)
             self.sizes[j - self.j0] = span.size
-            total += span.stop - span.start
-        self.values = <double*>self.memory.reserve(20 * total + 8, self.pairs.fault)
-        if self.values == NULL or not self.vocabulary.clear(
-            self.sparse.data.width, 4 * total, self.pairs.fault
+            room += span.stop - span.start
+        self.values = <double*>self.memory.reserve(
+            room * (sizeof(double) + 4 * sizeof(int32_t)), self.pairs.fault
+        )
+        if self.values == NULL:
+            return
+        self.rows = <int32_t*>(self.values + room)
+        cdef int32_t* picks = self.rows + room
+        self.pick_entries(picks)
+        if self.count_terms(picks, picks + room, picks + 2 * room) and self.lay_out_full_terms():
+            self.post_entries(picks, picks + room, picks + 2 * room)
+
+    cdef void pick_entries(self, int32_t* picks) noexcept nogil:
+        """List the wanted ones by their places in their rows."""
+        cdef EntryArrays entries = self.sparse.data
+        cdef const uint8_t* wanted = self.wanted
+        cdef Py_ssize_t j, e, count = 0
+        cdef Span span
+        self.ends[0] = 0
+        for j in range(self.j1 - self.j0):
+            span = span_at(self.pairs.measure.data, self.j0 + j)[0]
+            for e in range(span.stop - span.start):
+                picks[count] = <int32_t>e
+                count += wanted[column_at(&entries, span.start + e) & (WANTED_KEYS - 1)]
+            self.ends[j + 1] = count
+
+    cdef bint count_terms(
+        self, const int32_t* picks, int32_t* numbers, int32_t* places
+    ) noexcept nogil:
+        cdef EntryArrays entries = self.sparse.data
+        cdef Py_ssize_t j, p, start, lookups = self.ends[self.j1 - self.j0] + self.query_entries
+        if not self.vocabulary.clear(
+            entries.width, min(COLUMNS_PER_HASHING * lookups, <Py_ssize_t>MOST_TERMS),
+            self.pairs.fault
         ):
-            return
-        self.rows = <int32_t*>(self.values + total)
-        cdef int32_t* numbers = self.rows + total
-        cdef int32_t* places = numbers + total
-        for j in range(self.j0, self.j1):
-            span = span_at(self.pairs.measure.data, j)
-            if not self.vocabulary.add_row(
-                &self.sparse.data, span, 0, numbers + entry, places + entry, self.pairs.fault
-            ):
-                return
-            entry += span.stop - span.start
+            return False
+        for j in range(self.j1 - self.j0):
+            start = span_at(self.pairs.measure.data, self.j0 + j).start
+            for p in range(self.ends[j], self.ends[j + 1]):
+                if not self.vocabulary.add(
+                    column_at(&entries, start + picks[p]), 0, numbers + p, places + p,
+                    self.pairs.fault
+                ):
+                    return False
         self.vocabulary.lay_out()
-        if not self.lay_out_full_terms():
-            return
-        entry = 0
-        for j in range(self.j0, self.j1):
-            span = span_at(self.pairs.measure.data, j)
-            for at in range(span.start, span.stop):
-                term = self.vocabulary.terms[numbers[entry]]
+        return True
+
+    cdef void post_entries(
+        self, const int32_t* picks, const int32_t* numbers, const int32_t* places
+    ) noexcept nogil:
+        cdef EntryArrays entries = self.sparse.data
+        cdef Py_ssize_t j, p
+        cdef const Span* span
+        cdef Term term
+        cdef double value
+        cdef bint has_negatives = False
+        for j in range(self.j1 - self.j0):
+            span = span_at(self.pairs.measure.data, self.j0 + j)
+            for p in range(self.ends[j], self.ends[j + 1]):
+                term = self.vocabulary.terms[numbers[p]]
+                value = operand_at(&entries, span, span.start + picks[p])
+                has_negatives |= value < 0
                 if self.is_full(term):
-                    self.full[term.start + j - self.j0] = value_at(&self.sparse.data, at)
+                    self.full[term.start + j] = value
                 else:
-                    self.rows[term.start + places[entry]] = <int32_t>(j - self.j0)
-                    self.values[term.start + places[entry]] = value_at(&self.sparse.data, at)
-                entry += 1
+                    self.rows[term.start + places[p]] = <int32_t>j
+                    self.values[term.start + places[p]] = value
+        self.has_negatives = has_negatives
 
     cdef inline bint is_full(self, Term term) noexcept nogil:
         return term.count * FULL_SHARE > self.j1 - self.j0
@@ -120,24 +191,33 @@ cdef class SparseTiles(Tiles):
     ) noexcept nogil:
         cdef Py_ssize_t q
         cdef const Span* x
-        if not follows_from_overlap(self.pairs.formula):
-            self.compute_by_pairs(i, count, first, out, stride)
-            return
+        cdef bint weigh
         for q in range(count if self.pairs.fault[0] == NO_FAULT else 0):
             x = span_at(self.pairs.measure.queries, i + q)
-            self.scatter(x)
+            weigh = self.has_own_masses(x)
+            self.scatter(x, weigh)
             if self.pairs.measure.precision.single:
-                finish_overlaps(self, x, <float*>out + q * stride)
+                finish_overlaps(self, x, weigh, <float*>out + q * stride)
             else:
-                finish_overlaps(self, x, <double*>out + q * stride)
+                finish_overlaps(self, x, weigh, <double*>out + q * stride)
 
-    cdef void scatter(self, const Span* x) noexcept nogil:
+    cdef inline bint has_own_masses(self, const Span* x) noexcept nogil:
+        """Without negative terms, a mass is the overlap itself."""
+        cdef bint has_negatives = self.has_negatives
+        cdef Py_ssize_t at
+        if not self.sparse.needs_mass(x):
+            return False
+        for at in range(x.start, x.stop):
+            has_negatives |= value_at(&self.sparse.queries, at) < 0
+        return has_negatives
+
+    cdef void scatter(self, const Span* x, bint weigh) noexcept nogil:
         cdef Py_ssize_t at, p, count = self.j1 - self.j0
         cdef const double* full
         cdef int32_t number
         cdef Term term
         cdef double value
-        cdef bint absolute = self.sparse.absolute, weigh = self.sparse.needs_mass(x)
+        cdef StepName step = self.sparse.data.step
         cdef double* masses = self.masses
         cdef double* overlaps = self.overlaps
         cdef const double* values = self.values
@@ -147,41 +227,40 @@ cdef class SparseTiles(Tiles):
             if number == ABSENT:
                 continue
             term = self.vocabulary.terms[number]
-            value = value_at(&self.sparse.queries, at)
+            value = operand_at(&self.sparse.queries, x, at)
             if self.is_full(term):  # adding its zeros changes no bit
                 full = self.full + term.start
                 for p in range(count):
-                    overlaps[p] += overlap_term(absolute, value, full[p])
+                    overlaps[p] += overlap_term(step, value, full[p])
                 for p in range(count if weigh else 0):
                     masses[p] += fabs(value * full[p])
                 continue
             for p in range(term.start, term.start + term.count):
-                overlaps[rows[p]] += overlap_term(absolute, value, values[p])
-                if weigh:
-                    masses[rows[p]] += fabs(value * values[p])
+                overlaps[rows[p]] += overlap_term(step, value, values[p])
+            for p in range(term.start, term.start + term.count * weigh):
+                masses[rows[p]] += fabs(value * values[p])
 
 
-cdef void finish_overlaps(SparseTiles tiles, const Span* x, real* out) noexcept nogil:
-    cdef Py_ssize_t rows = tiles.j1 - tiles.j0, first = 0, used, j
+cdef void finish_overlaps(SparseTiles tiles, const Span* x, bint weighed, real* out) noexcept nogil:
+    cdef Py_ssize_t rows = tiles.j1 - tiles.j0, terms = x.stop - x.start, first = 0, used, j
     cdef double values[FINISH_ROWS]
     cdef double* overlaps
     cdef double* masses
-    cdef bint weighed = tiles.sparse.needs_mass(x)
+    cdef const double* sizes
     cdef doubles size = splat(x.size), total, value
     while first < rows:
+        used = min(rows - first, <Py_ssize_t>FINISH_ROWS)
         overlaps = tiles.overlaps + first
-        masses = tiles.masses + (first if weighed else 0)
+        masses = tiles.masses + first if weighed else overlaps
+        sizes = tiles.sizes + first
         total = splat(<double>0)
-        for j in range(FINISH_ROWS // LANES64):
+        for j in range(ceil_div(used, LANES64)):
             value = from_overlaps(
                 tiles.pairs.formula, sizeof(real) == 4, load(overlaps + j * LANES64),
-                load(masses + j * LANES64), size, load(
-                    tiles.sizes + first + j * LANES64
-                ), x.stop - x.start
+                load(masses + j * LANES64), size, load(sizes + j * LANES64), terms
             )
             value.store(&values[j * LANES64])
             total = total + value
-        used = min(rows - first, <Py_ssize_t>FINISH_ROWS)
         for j in range(used if isnan(reduce_add(total)) else 0):
             if isnan(values[j]):
                 values[j] = tiles.sparse.finish(
@@ -189,7 +268,7 @@ cdef void finish_overlaps(SparseTiles tiles, const Span* x, real* out) noexcept 
                     masses[j]
                 )
         convert(&values[0], used, out + first)
-        memset(overlaps, 0, sizeof(values))
-        if weighed:
-            memset(masses, 0, sizeof(values))
         first += FINISH_ROWS
+    memset(tiles.overlaps, 0, rows * sizeof(double))
+    if weighed:
+        memset(tiles.masses, 0, rows * sizeof(double))

@@ -81,22 +81,18 @@ cdef class Vocabulary:
             return self.slot(column, group).number
         return <int32_t>column if self.terms[column].count else <int32_t>ABSENT
 
-    cdef bint add_row(
-        self, const EntryArrays* entries, const Span* span, Py_ssize_t group, int32_t* numbers,
-        int32_t* places, Fault* fault
+    cdef inline bint add(
+        self, int64_t column, Py_ssize_t group, int32_t* number, int32_t* place, Fault* fault
     ) noexcept nogil:
-        """Count a row's entries. Each gets its term's number, and its place in that term's list."""
-        cdef Py_ssize_t at
-        cdef int64_t column
-        for at in range(span.stop - span.start):
-            column = column_at(entries, span.start + at)
-            numbers[at] = (
-                <int32_t>column if self.table == NULL else self.enter(column, group, fault)
-            )
-            if numbers[at] == ABSENT:
-                return False
-            places[at] = self.terms[numbers[at]].count
-            self.terms[numbers[at]].count += 1
+        """Count an entry. It gets its term's number, and its place in that term's list."""
+        cdef int32_t term = <int32_t>column
+        if self.table != NULL:
+            term = self.enter(column, group, fault)
+        if term == ABSENT:
+            return False
+        number[0] = term
+        place[0] = self.terms[term].count
+        self.terms[term].count += 1
         return True
 
     cdef inline int32_t enter(self, int64_t column, Py_ssize_t group, Fault* fault) noexcept nogil:

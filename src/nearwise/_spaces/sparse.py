@@ -1,14 +1,13 @@
 """Sparse rows, and sets as sparse rows of ones."""
 
 from dataclasses import replace
-from itertools import chain, count
 from typing import Any
 
 import numpy as np
 
 from nearwise._inputs.dense import aligned
 from nearwise._inputs.items import Sets
-from nearwise._inputs.sparse import Sparse, from_dense, read_sparse
+from nearwise._inputs.sparse import Sparse, from_csr, from_dense
 from nearwise._kernels import engine
 from nearwise._metrics.recipes import Recipe
 from nearwise._spaces.base import FilterName, Rows, Space
@@ -18,9 +17,10 @@ _NARROW_COLUMNS = 1024  # up to here, dense tiles beat merging two sparse rows
 
 
 def suits_sparse(recipe: Recipe, width: int) -> bool:
-    return recipe.keeps_zeros and (
-        width > _NARROW_COLUMNS or engine.follows_from_overlap(recipe.formula)
-    )
+    formula = recipe.formula
+    # Chebyshev's rows are merged wherever they share a peak, as narrow ones often do.
+    seldom_merged = engine.follows_from_overlap(formula) and formula.step_name != "largest"
+    return recipe.keeps_zeros and (width > _NARROW_COLUMNS or seldom_merged)
 
 
 class SparseSpace(Space):
@@ -35,7 +35,7 @@ class SparseSpace(Space):
             entries = rows.values.astype(np.float64), rows.columns, rows.indptr
             rows = replace(rows, values=self.recipe.sparse_transform(*entries))
             if not rows.values.all():
-                rows = _read_csr(rows.values, rows.columns, rows.indptr, rows.shape, name)
+                rows = from_csr(rows.indptr, rows.columns, rows.values, rows.width)
         return rows.sized(self.formula)
 
     def _check_signs(self, rows: Sparse, name: str) -> None:
@@ -68,8 +68,9 @@ class SparseSpace(Space):
         return engine.SparseMeasure(self.formula, queries, data, single)
 
     def filters(self, farthest: bool) -> tuple[FilterName, ...]:
-        coefficient = self.formula.coefficient
-        if farthest or not engine.follows_from_overlap(self.formula):
+        formula, coefficient = self.formula, self.formula.coefficient
+        bounded = formula.linear is None and formula.step_name != "largest"
+        if farthest or not (bounded and engine.follows_from_overlap(formula)):
             return ()
         return ("postings",) if coefficient is None or coefficient.bounds_cosine else ()
 
@@ -85,30 +86,15 @@ class SetSpace(SparseSpace):
 
     def adopt(self, source: Sets, name: str, remember: bool) -> Rows:
         known = self.vocabulary
-        elements = list(chain.from_iterable(source.sets))
-        numbers = dict.fromkeys(elements)
-        new = [element for element in numbers if element not in known]
+        # Elements that are not remembered count from the top down, where no later `add` reaches.
+        first, step = (len(known), 1) if remember else (self.width - 1, -1)
+        indptr, columns, new = engine.number_items(source.sets, known, first, step)
         if (needed := len(known) + len(new)) > self.params.get("universe", needed):
             raise ValueError(
                 f"with {name} there are {needed} distinct elements, but {self.metric.name} counts "
                 f"absences among {self.params['universe']}. Pass their whole number as universe=."
             )
         if remember:
-            known.update(zip(new, count(len(known))))
-            numbers = known
-        else:  # from the top down, where no later `add` reaches
-            numbers = {element: known.get(element) for element in numbers}
-            numbers.update(zip(new, count(self.width - 1, -1)))
-        columns = np.fromiter(map(numbers.__getitem__, elements), np.int32, len(elements))
-        indptr = np.cumsum([0, *map(len, source.sets)])
+            known.update(new)
         ones = np.ones(len(columns), np.float32)
-        return _read_csr(ones, columns, indptr, source.shape, name).sized(self.formula)
-
-
-def _read_csr(
-    values: Array, columns: Array, indptr: Array, shape: tuple[int, int], name: str
-) -> Sparse:
-    from scipy.sparse import csr_array
-
-    indptr = indptr.astype(columns.dtype if len(values) < 2**31 else np.int64)
-    return read_sparse(csr_array((values, columns, indptr), shape), name)
+        return from_csr(indptr, columns, ones, self.width).sized(self.formula)
