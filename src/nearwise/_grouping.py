@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from nearwise._kernels import engine
 from nearwise._types import Array
 
 
@@ -15,8 +16,8 @@ def equal_runs(rising: Array) -> tuple[Array, Array]:
     return firsts, np.diff(firsts, append=rising.size)
 
 
-def distinct_objects(values: Array) -> tuple[list[Any], Array]:
+def distinct_objects(values: Array | list[Any]) -> tuple[list[Any], Array]:
     """The distinct ones in the order met, and which of them each value is."""
-    codes = {value: code for code, value in enumerate(dict.fromkeys(values.flat))}
-    which = np.fromiter(map(codes.__getitem__, values.flat), np.intp, values.size)
-    return list(codes), which.reshape(values.shape)
+    items = values if isinstance(values, list) else values.ravel().tolist()
+    _, which, codes = engine.number_items([items], {}, 0, 1)
+    return list(codes), which.reshape(getattr(values, "shape", len(items)))

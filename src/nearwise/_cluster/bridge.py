@@ -8,9 +8,9 @@ import numpy as np
 
 from nearwise._index import Index
 from nearwise._inputs import read
+from nearwise._inputs.columns import DURATIONS, NUMBERS, TIMES, Column
 from nearwise._inputs.dense import kernel_ready
 from nearwise._inputs.sparse import Sparse
-from nearwise._inputs.tables import DURATIONS, NUMBERS, TIMES, Column
 from nearwise._kernels import engine
 from nearwise._metrics import CUSTOM, MetricOption, gower
 from nearwise._pairwise import _fill

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from nearwise._kernels import engine
 from nearwise._types import Array, Data
 
 _EXACT_INTEGERS = 2**53  # float64 holds every integer up to here
@@ -35,7 +36,15 @@ def read_dense(data: Data, name: str, *, one_row: bool = False, missing: bool = 
     """
     if is_plain(data):
         return cast(Array, data)
-    array = as_array(data, name)
+    if type(data) is list and (array := engine.read_lists(data)) is not None:
+        return array
+    return checked_rows(data, as_array(data, name), name, one_row=one_row, missing=missing)
+
+
+def checked_rows(
+    data: Data, array: Array, name: str, *, one_row: bool = False, missing: bool = False
+) -> Array:
+    """As `read_dense`, given what `as_array` made of `data`."""
     if array.ndim == 1 and one_row:
         array = array[np.newaxis]
     if array.ndim != 2:
@@ -58,7 +67,7 @@ def read_dense(data: Data, name: str, *, one_row: bool = False, missing: bool = 
     check_kind(array.dtype, name)
     if array.dtype.kind in "iu":
         check_integers(array, lambda row, column: _cell(name, row, column, None))
-    elif array.dtype.kind == "f" and not isinstance(data, np.ndarray):
+    elif may_be_rounded(data, array):
         _check_conversion(data, array, name)
     return array
 
@@ -74,7 +83,7 @@ def column_names(data: Data) -> Columns:
     for attribute in ("column_names", "columns", "index"):
         names = getattr(data, attribute, None)
         if names is not None and not callable(names):
-            return tuple(names)
+            return tuple(names.tolist() if hasattr(names, "tolist") else names)
     return None
 
 
@@ -248,18 +257,27 @@ def check_integers(array: Array, describe: Callable[[int, int], str]) -> None:
         raise _inexact(array[row, column], describe(row, column))
 
 
+def may_be_rounded(data: Data, array: Array) -> bool:
+    """Mixed with floats in a list or a frame, large integers are rounded on the way to `array`."""
+    if isinstance(data, np.ndarray) or array.dtype.kind != "f" or array.itemsize < 8:
+        return False
+    sizes = (abs(pick.reduce(array, None, initial=0)) for pick in (np.fmin, np.fmax))
+    return bool(max(sizes) >= _EXACT_INTEGERS)
+
+
+def frame_column(frame: Data, columns: tuple[Any, ...], place: int) -> Array:
+    """In its own type."""
+    return np.asarray(frame.iloc[:, place] if hasattr(frame, "iloc") else frame[columns[place]])
+
+
 def _check_conversion(data: Data, array: Array, name: str) -> None:
-    """Mixed with floats in a list or a frame, large integers were rounded on the way in."""
-    if array.itemsize < 8 or not array.size or max(-array.min(), array.max()) < _EXACT_INTEGERS:
-        return
     columns = column_names(data)
     if columns is None or np.ndim(data) == 1:
         if isinstance(data, Sequence):
             _from_objects(np.array(data, object, ndmin=2), name, None)
         return
     for place in np.flatnonzero((abs(array) >= _EXACT_INTEGERS).any(axis=0)):
-        series = data.iloc[:, place] if hasattr(data, "iloc") else data[columns[place]]
-        column = np.asarray(series).reshape(len(array), -1)
+        column = frame_column(data, columns, place).reshape(len(array), -1)
         if column.dtype.kind == "O":
             _from_objects(column, name, columns[place : place + 1])
         check_integers(column, partial(_in_column, name, int(place)))

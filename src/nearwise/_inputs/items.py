@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._inputs.dense import as_array, column_names, holds_exactly, is_missing, read_dense
+from nearwise._inputs.dense import (
+    as_array,
+    checked_rows,
+    column_names,
+    frame_column,
+    holds_exactly,
+    is_missing,
+    may_be_rounded,
+)
+from nearwise._kernels import engine
 from nearwise._types import Array, Data
 
 SET_COLUMNS = 2**31 - 1  # elements are numbered as they come, and unused columns cost nothing
@@ -57,25 +66,22 @@ def read_sets(data: Data, name: str, *, one_row: bool = False) -> Sets:
 
 def read_codes(data: Data, name: str, *, one_row: bool = False) -> Array:
     """As numbers if float64 holds them all, and otherwise as objects."""
+    if type(data) is list and (array := engine.read_lists(data)) is not None:
+        return array
     array = as_array(data, name)
     array = array[np.newaxis] if array.ndim == 1 and one_row else array
     if array.ndim != 2 or not array.size or np.ma.is_masked(data):
-        return read_dense(data, name, one_row=one_row)
-    if isinstance(data, Sequence) and (array.dtype.kind in "US" or _may_be_rounded(array)):
+        return checked_rows(data, array, name)
+    rounded = may_be_rounded(data, array)
+    if isinstance(data, Sequence) and (rounded or array.dtype.kind in "US"):
         array = np.array(data, object, ndmin=2)  # NumPy would turn 1 and "1" into text alike
-    elif (columns := column_names(data)) and np.ndim(data) == 2 and _may_be_rounded(array):
-        parts = [
-            data.iloc[:, n] if hasattr(data, "iloc") else data[c] for n, c in enumerate(columns)
-        ]
-        array = np.column_stack([np.asarray(part).astype(object) for part in parts])
+    elif rounded and (columns := column_names(data)) and np.ndim(data) == 2:
+        parts = (frame_column(data, columns, place) for place in range(len(columns)))
+        array = np.column_stack([part.astype(object) for part in parts])
     if array.dtype.kind not in "USTO" and holds_exactly(array):
-        return read_dense(data, name, one_row=one_row)
+        return checked_rows(array, array, name)
     array = array.astype(object)
     if any(map(is_missing, set(array.flat))):
         row, column = next(cell for cell, code in np.ndenumerate(array) if is_missing(code))
         raise ValueError(f"{name} row {row}, column {column} is missing; fill it, or use gower")
     return array
-
-
-def _may_be_rounded(array: Array) -> bool:
-    return array.dtype.kind == "f" and bool((abs(array) >= 2**53).any())

@@ -16,7 +16,7 @@ from unicodedata import normalize
 import numpy as np
 
 from nearwise._grouping import distinct_objects
-from nearwise._inputs.tables import (
+from nearwise._inputs.columns import (
     BOOLEANS,
     DURATIONS,
     NOTHING,
@@ -104,7 +104,7 @@ def _refuse_stray_text(placed: Placed) -> None:
     place, column = placed
     if column.categorical or column.holds not in (TEXT, OBJECTS):
         return
-    sample = [str(label) for label in dict.fromkeys(column.values[:2000])]
+    sample = [str(label) for label in dict.fromkeys(column.first_values(2000))]
     numeric = list(filter(_NUMBER.fullmatch, sample))
     if len(sample) * 2 / 3 < len(numeric) < len(sample) and any("." in text for text in numeric):
         stray = next(text for text in sample if not _NUMBER.fullmatch(text))
@@ -174,14 +174,19 @@ def check_column(kind: Any, facts: Mapping[str, Any], placed: Placed, typed: boo
 
 def labels(column: Column) -> tuple[list[Any], Array]:
     """The distinct values, and which of them each known row has."""
-    if column.values.dtype.kind == "O":
-        found, which = distinct_objects(column.values)
+    distinct, which = _distinct(column.stored)
+    return distinct, which if column.codes is None else which[column.codes]
+
+
+def _distinct(values: Array) -> tuple[list[Any], Array]:
+    if values.dtype.kind == "O":
+        found, which = distinct_objects(values)
         return [normalize("NFC", item) if isinstance(item, str) else item for item in found], which
-    distinct, which = np.unique(column.values, return_inverse=True)
-    if column.holds not in (TIMES, DURATIONS):
-        return distinct.tolist(), which
+    if values.dtype == bool and values.any() and not values.all():  # sorting them is slow
+        return [False, True], values.astype(np.uint8)
+    distinct, which = np.unique(values, return_inverse=True)
     ticks, unit = _ticks(distinct)
-    return [tick * unit for tick in ticks.tolist()], which
+    return ticks.tolist() if unit == 1 else [tick * unit for tick in ticks.tolist()], which
 
 
 def _ticks(values: Array) -> tuple[Array, int]:
@@ -199,7 +204,10 @@ def _measurable(placed: Placed) -> tuple[Array, int]:
     if column.holds not in (NUMBERS, BOOLEANS, TIMES, DURATIONS, NOTHING):
         raise TypeError(f"{place} holds {column.holds}, which its kind cannot measure; see kinds")
     values, unit = _ticks(column.values)
-    if values.dtype.kind in "fO" and not np.isfinite(floats := values.astype(float)).all():
+    if (
+        values.dtype.kind in "fO"
+        and not np.isfinite(floats := values.astype(float, copy=False)).all()
+    ):
         row = np.flatnonzero(column.known)[np.isfinite(floats).argmin()]
         raise ValueError(f"{place} is infinite in row {row}; make it missing or drop the row")
     return values, unit
@@ -220,7 +228,9 @@ def _offsets(placed: Placed, origin: int) -> Array:
     values, unit = _measurable(placed)
     if values.dtype.kind == "O":
         return np.array([float(_whole(value) - origin) for value in values])
-    if origin == 0 or values.dtype.kind == "f":
+    if origin == 0:
+        return np.multiply(values, unit, dtype=float)
+    if values.dtype.kind == "f":
         near = float(origin)
         return np.asarray((values.astype(float) * unit - near) - (origin - int(near)))
     whole, rest = divmod(origin, unit)

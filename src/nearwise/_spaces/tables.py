@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._inputs.tables import NOTHING, Column, Table
+from nearwise._inputs.columns import NOTHING, Column
+from nearwise._inputs.dense import clean_copy
+from nearwise._inputs.tables import Table
 from nearwise._metrics import gower
 from nearwise._spaces.base import Rows
 from nearwise._spaces.dense import DenseSpace
@@ -51,19 +53,25 @@ class TableSpace(DenseSpace):
         names = list(ranges)
         by_name = names != list(range(len(names))) or {*names} == {*source.columns}
         columns = _matched(source, name, names, by_name)
-        rows = np.full((len(names), len(source)), np.nan)
+        rows = np.empty((len(names), len(source)))
         for values, (key, facts) in zip(rows, ranges.items(), strict=True):
             column, kind = columns[key], kinds[key]
             if facts["holds"] == NOTHING and facts["inferred"] and "levels" not in facts:
                 self._refuse_late_values(column, _place(name, key), remember)
+                values[:] = np.nan
                 continue
             placed = _place(name, key), column
             gower.check_column(kind, facts, placed, source.typed)
             if kind == "nominal":
-                values[column.known] = self._codes(key, column, remember)
+                numbers = self._codes(key, column, remember)
             else:
-                values[column.known] = gower.numbers(kind, facts, placed)
-        return np.ascontiguousarray(rows.T)
+                numbers = gower.numbers(kind, facts, placed)
+            if len(numbers) == len(values):
+                values[:] = numbers
+            else:
+                values[:] = np.nan
+                values[column.known] = numbers
+        return clean_copy(rows.T)
 
     def _refuse_late_values(self, column: Column, place: str, remember: bool) -> None:
         if remember and column.holds != NOTHING:
@@ -78,4 +86,4 @@ class TableSpace(DenseSpace):
             codes = [known.setdefault((key, label), len(known)) for label in distinct]
         else:
             codes = [known.get((key, label), -1) for label in distinct]
-        return np.array(codes, float)[which]
+        return np.array(codes, float).take(which)

@@ -1,0 +1,120 @@
+"""Reads the columns of frames.
+
+Narwhals reads any of them, but takes longer over a column than a small call's arithmetic, and
+makes an object of every text. So the commonest types are read from their own libraries.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nearwise._grouping import distinct_objects
+from nearwise._inputs.columns import Column, as_objects, from_codes, from_values
+from nearwise._inputs.dense import is_missing
+
+_FEW_TEXTS = 4096  # Python numbers so many before polars has started its threads
+
+
+def read_columns(frame: Any, name: str) -> Iterator[tuple[Any, Column]]:
+    """Of a narwhals frame, with their names."""
+    import narwhals
+
+    native, library = frame.to_native(), frame.implementation
+    if library.is_pandas():
+        read, columns = _from_pandas, native.items()
+    elif library.is_polars():
+        read, columns = _from_polars, ((series.name, series) for series in native.get_columns())
+    elif library.is_pyarrow():
+        read, columns = _from_arrow, zip(native.column_names, native.columns, strict=True)
+    else:
+        for series in frame.iter_columns():
+            yield series.name, _from_narwhals(series, f"{name} column {series.name!r}")
+        return
+    for key, series in columns:
+        place = f"{name} column {key!r}"
+        column = read(series, place)
+        yield key, column or _from_narwhals(narwhals.from_native(series, series_only=True), place)
+
+
+def _from_pandas(series: Any, place: str) -> Column | None:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        return from_values(np.asarray(series.values), place) if dtype.kind in "fiubmMO" else None
+    if hasattr(dtype, "pyarrow_dtype"):
+        return _from_arrow(series.array.__arrow_array__(), place)
+    if dtype.name not in ("str", "string", "category"):
+        return None
+    codes, distinct = series.array.factorize()
+    column = from_codes(distinct.tolist(), codes, place)
+    if dtype.name != "category":
+        return column
+    return _categorical(column, dtype.categories.tolist() if dtype.ordered else None)
+
+
+def _from_polars(series: Any, place: str) -> Column | None:
+    import polars
+
+    dtype = series.dtype
+    kind = type(dtype).__name__
+    if kind in ("String", "Categorical", "Enum"):
+        if len(series) <= _FEW_TEXTS:
+            column = from_codes(*distinct_objects(series.to_list()), place)
+        else:
+            texts = series.cast(polars.String)
+            distinct = texts.unique(maintain_order=True).drop_nulls()
+            codes = texts.cast(polars.Enum(distinct)).to_physical().cast(polars.Int64)
+            column = from_codes(distinct.to_list(), codes.fill_null(-1).to_numpy(), place)
+        levels = dtype.categories.to_list() if kind == "Enum" else None
+        return column if kind == "String" else _categorical(column, levels)
+    whole = (dtype.is_integer() and "128" not in kind) or kind == "Boolean"
+    if kind in ("Float32", "Float64") or (whole and not series.null_count()):
+        return from_values(series.to_numpy(), place)
+    return None
+
+
+def _from_arrow(values: Any, place: str) -> Column | None:
+    """Narwhals has neither the order of a dictionary nor the nulls inside it."""
+    from pyarrow import types
+
+    kind = values.type
+    if types.is_dictionary(kind):
+        whole = values.unify_dictionaries().combine_chunks()
+        order, met = whole.dictionary.to_pylist(), whole.indices.dictionary_encode()
+        distinct = [order[at] for at in met.dictionary.to_pylist()]
+        column = from_codes(distinct, met.indices.fill_null(-1).to_numpy(), place)
+        return _categorical(column, order if kind.ordered else None)
+    if types.is_string(kind) or types.is_large_string(kind):
+        met = values.dictionary_encode().combine_chunks()
+        return from_codes(met.dictionary.to_pylist(), met.indices.fill_null(-1).to_numpy(), place)
+    if str(kind) == "string_view":
+        return from_codes(*distinct_objects(values.to_pylist()), place)
+    if types.is_floating(kind) or (types.is_integer(kind) and not values.null_count):
+        return from_values(values.to_numpy(), place)
+    return None
+
+
+def _from_narwhals(series: Any, place: str) -> Column:
+    import narwhals
+
+    dtype = series.dtype
+    if dtype.is_nested():
+        raise TypeError(f"{place} holds {dtype}, not single values; expand or drop it")
+    known, present = ~series.is_null().to_numpy().astype(bool), series.drop_nulls()
+    if dtype == narwhals.Datetime and dtype.time_zone is not None:
+        present = present.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    plain = dtype.is_float() or dtype.is_temporal() or dtype.is_boolean() or dtype.is_integer()
+    if plain and dtype not in (narwhals.Int128, narwhals.UInt128, narwhals.Time):
+        values = present.to_numpy()
+    else:
+        values = as_objects(present.to_list())
+    column = from_values(values, place, known)
+    if dtype not in (narwhals.Categorical, narwhals.Enum):
+        return column
+    return _categorical(column, getattr(dtype, "categories", None))
+
+
+def _categorical(column: Column, order: Any) -> Column:
+    levels = None if order is None else [level for level in order if not is_missing(level)]
+    return replace(column, categorical=True, levels=levels)
