@@ -170,3 +170,12 @@ def test_an_index_of_booleans_takes_numbers(metric):
     assert_same(index.knn(query, 2), nw.knn(query, rows, 2, metric))
     index.add(query)
     assert_same(index.knn(query, 3), nw.knn(query, np.vstack([rows, query]), 3, metric))
+
+
+@pytest.mark.parametrize("width", [24, 64, 128, 256, 328, 40_000])
+@pytest.mark.parametrize("shape", [(1, 300), (300, 1), (7, 129), (9, 127), (9, 300)])
+def test_thin_matrices(width, shape):
+    rows = np.random.default_rng(0).integers(256, size=(sum(shape), width // 8), dtype=np.uint8)
+    x, y = rows[: shape[0]], rows[shape[0] :]
+    counts = [np.count_nonzero(np.unpackbits(row ^ y, axis=1), axis=1) for row in x]
+    assert_array_equal(nw.cdist(nw.Bits(x), nw.Bits(y), "hamming", normalize=False), counts)

@@ -99,6 +99,41 @@ def test_agrees_with_scipy(metric):
     assert_allclose(found.distances, np.sort(expected)[:, :5], rtol=1e-12, atol=1e-14)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cityblock", "chebyshev"])
+@pytest.mark.parametrize("kind", ["tfidf", "counts", "signed"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_wide_rows_agree_with_scipy(metric, kind, weighted):
+    docs = documents(330, 30, kind=kind)
+    docs = sparse.vstack([docs, docs[:9] * (1 + 1e-9)], "csr")
+    w = np.random.default_rng(0).choice([0, 1e-3, 1, 7.3], 3000)
+    options = {"metric": metric, **({"w": w} if weighted else {})}
+    matrix = nw.cdist(docs[:12], docs, **options)
+    rows = docs.toarray()
+    assert_allclose(matrix, distance.cdist(rows[:12], rows, **options), rtol=1e-12)
+    assert_array_equal(nw.cdist(docs, docs[[5]], **options)[:, 0], matrix[5])
+    assert_array_equal(nw.paired(docs[np.full(339, 5)], docs, **options), matrix[5])
+    assert_same(nw.knn(docs[:12], docs, 7, **options), oracle.ranked(matrix, 7))
+
+
+@pytest.mark.parametrize("metric", ["cosine", "cityblock"])
+def test_postings_give_way_to_tiles(metric, force):
+    docs = documents(400, 20)
+    check_filters(force, docs[:150], docs, metric, 100, threads=2)
+
+
+@pytest.mark.parametrize("width", [200, 70_000, 2**31 - 1])
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+def test_long_unsorted_rows(width, index_type):
+    rng = np.random.default_rng(0)
+    lengths = [0, 1, 17, 0, 128, 129, 200]
+    used = rng.choice(width, 200, replace=False)
+    places = np.concatenate([rng.permutation(200)[:length] for length in lengths])
+    values, indptr = rng.random(len(places)), np.cumsum([0, *lengths])
+    rows = sparse.csr_array((values, index_type(used[places]), index_type(indptr)), (7, width))
+    dense = sparse.csr_array((values, places, indptr), (7, 200)).toarray()
+    assert_allclose(nw.pdist(rows, "cityblock"), distance.pdist(dense, "cityblock"), rtol=1e-12)
+
+
 @each_metric
 def test_index_grows_pickles_and_owns_its_rows(metric):
     docs = documents(3000, 6, np.float32)

@@ -8,9 +8,9 @@ _SCREEN_COLUMNS = range(4, 32_769)  # beyond, its rounding bound does not hold
 _SCREEN_WORK = 160_000_000  # column steps; less does not repay sampling the rows
 _SHORTLIST_STEPS = 10_000  # keeping a shortlist costs about so many for each neighbour
 _SCREEN_QUERIES = 56  # coding a row costs about as much as its tiles against this many
-_POSTINGS_QUERIES = 100  # likewise for indexing a sparse one
+_POSTINGS_QUERIES = 300  # likewise for indexing a sparse one
 _BOX_QUERIES = 128  # likewise for putting it in a tree
-_PANEL_QUERIES = 8  # and for slicing its bits
+_PANEL_QUERIES = 32  # and for slicing its bits
 
 
 def choose_filter(
@@ -18,11 +18,11 @@ def choose_filter(
 ) -> FilterName:
     """For `queries` that each search `rows` of the data's rows. `k` is 0 in a radius search."""
     usable, columns = space.filters(farthest), space.width
-    if "panels" in usable and queries >= _PANEL_QUERIES and rows >= max(256, 4 * k):
+    if "panels" in usable and queries >= _PANEL_QUERIES and rows >= 3000 + 200 * k:
         return "panels"
     if "letters" in usable and _letters_pay(queries, rows, k):
         return "letters"
-    if "postings" in usable and queries >= _POSTINGS_QUERIES and rows >= max(512, 16 * k):
+    if "postings" in usable and _postings_pay(queries, rows, k):
         return "postings"
     dimensions = columns - space.formula.unit_rows
     if (
@@ -40,6 +40,12 @@ def choose_filter(
 
 def _letters_pay(queries: int, rows: int, k: int) -> bool:
     return queries >= 12 and rows >= 1024 + 128 * k and queries * rows >= 15_000 * (10 + k)
+
+
+def _postings_pay(queries: int, rows: int, k: int) -> bool:
+    if queries == MANY:  # they are built already, and give way to tiles where they are slower
+        return rows >= max(512, 80 * k)
+    return queries >= _POSTINGS_QUERIES + 10 * k and rows >= 2048 + 300 * k
 
 
 def _screen_pays(queries: int, rows: int, k: int, columns: int, slowness: int) -> bool:

@@ -8,6 +8,7 @@ cdef enum:
     # With fewer on either side, a panel would cost more than counting bits pair by pair.
     BIT_PANEL_QUERIES = 8
     BIT_PANEL_ROWS = BIT_ROWS // 2
+    LONG_BIT_ROW = 4096  # bytes; tiles for a few longer ones are not worth their memory
 
 
 @cython.final
@@ -44,7 +45,7 @@ cdef class BitMeasure(Measure):
         return round_up(max(1, min(rows, most, self.data.count)), BIT_ROWS)
 
     cdef bint too_thin(self, Py_ssize_t queries, Py_ssize_t rows) noexcept nogil:
-        return False
+        return self.row_bytes > LONG_BIT_ROW and (queries < 6 or rows < BIT_ROWS // 8)
 
 
 cdef inline Py_ssize_t bit_count(Rows rows, Py_ssize_t position) noexcept nogil:

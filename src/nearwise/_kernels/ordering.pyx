@@ -1,15 +1,16 @@
 # Sorting the entries of sparse rows, which are mostly too short for a comparison sort to pay.
 cimport cython
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memcpy
-from libcpp.algorithm cimport sort
+from libc.string cimport memcpy, memset
 
 from nearwise._kernels.simd cimport LANES32, as_words, load_words, select, words
 
 cdef enum:
-    COUNTED_KEYS = 400  # up to here, counting each key's lower ones is faster
+    COUNTED_KEYS = 128  # up to here, counting each key's lower ones is faster
+    KEY_DIGIT_BITS = 8
+    KEY_DIGITS = 1 << KEY_DIGIT_BITS
     ORDER_ROWS = 2048  # in one task
-    ORDER_BYTES = 16  # of room for each key, and for a vector more
+    ORDER_BYTES = 12  # of room for each key, and for a vector more
 
 
 cdef inline words count_lower(const int32_t* keys, Py_ssize_t count, words limits) noexcept nogil:
@@ -20,18 +21,40 @@ cdef inline words count_lower(const int32_t* keys, Py_ssize_t count, words limit
     return lower
 
 
+cdef void radix_order(int32_t* keys, Py_ssize_t count) noexcept nogil:
+    cdef int32_t* order = keys + count
+    cdef int32_t* spare = order + count
+    cdef int32_t starts[KEY_DIGITS]
+    cdef int32_t bits = 0, total, digit
+    cdef int shift = 0
+    cdef Py_ssize_t e
+    for e in range(count):
+        order[e] = <int32_t>e
+        bits |= keys[e]
+    while shift < 32 and bits >> shift:
+        memset(starts, 0, sizeof(starts))
+        for e in range(count):
+            starts[keys[e] >> shift & (KEY_DIGITS - 1)] += 1
+        total = 0
+        for digit in range(min(bits >> shift, <int32_t>KEY_DIGITS - 1) + 1):
+            total += starts[digit]
+            starts[digit] = total - starts[digit]
+        for e in range(count):
+            digit = keys[order[e]] >> shift & (KEY_DIGITS - 1)
+            spare[starts[digit]] = order[e]
+            starts[digit] += 1
+        order, spare = spare, order
+        shift += KEY_DIGIT_BITS
+    memcpy(keys, order, count * sizeof(int32_t))
+
+
 cdef void stable_order(int32_t* keys, Py_ssize_t count) noexcept nogil:
     """Replace keys, from 0 to below the largest int32, with their indices in order of key."""
     cdef Py_ssize_t padded = round_up(count, LANES32), v, e, first
-    cdef int64_t* packed = <int64_t*>(keys + padded)
     cdef int32_t* ranks = keys + padded
     cdef words own, ties, lower, zero = words(0), one = words(1)
     if count > COUNTED_KEYS:
-        for e in range(count):
-            packed[e] = <int64_t>keys[e] << 32 | e
-        sort(packed, packed + count)
-        for e in range(count):
-            keys[e] = <int32_t>packed[e]
+        radix_order(keys, count)
         return
     for v in range(padded // LANES32):
         own = load_words(keys + v * LANES32)

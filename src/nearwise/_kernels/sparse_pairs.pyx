@@ -27,37 +27,68 @@ cdef doubles linked_overlaps(Formula formula, doubles cosines) noexcept nogil:
     return select(safe, linked(formula.link, formula.gain, values), unknown)
 
 
-cdef inline doubles from_overlaps(
-    Formula formula, bint single, doubles overlaps, doubles masses, doubles a, doubles b,
-    Py_ssize_t terms
-) noexcept nogil:
-    """Distances between rows of sizes a and b; NaN if at risk, given at most so many terms.
+cdef enum OverlapForm:
+    COSINE_FORM
+    DOT_FORM
+    GAP_FORM  # cityblock and the Euclidean ones
+    OTHER_FORM
 
-    A running sum of n terms is off by at most n / 2 epsilons of its mass, the sum of their sizes
-    (docs/bounds.md). Masses matter only where `needs_mass` says so.
+
+cdef inline OverlapForm overlap_form(Formula formula) noexcept nogil:
+    if formula.coefficient is not None or formula.is_tanimoto or formula.link != NO_LINK:
+        return OTHER_FORM
+    if formula.step == PRODUCT:
+        return COSINE_FORM if formula.unit_rows else DOT_FORM
+    return OTHER_FORM if formula.step == LARGEST else GAP_FORM
+
+
+cdef inline double drift_of(Py_ssize_t terms, bint single) noexcept nogil:
+    """A running sum of n terms is off by at most n / 2 epsilons of its mass (docs/bounds.md)."""
+    return (terms + 8) * (2.0 ** -24 if single else 1.0)
+
+
+cdef inline doubles from_overlaps(
+    OverlapForm form, Formula formula, doubles overlaps, doubles masses, doubles a, doubles b,
+    double drift
+) noexcept nogil:
+    """Distances between rows of sizes a and b, or NaN if at risk.
+
+    A mass is the sum of the sizes of an overlap's terms. It matters only where `needs_mass` says.
     """
     cdef doubles zero = splat(<double>0), one = splat(<double>1), unknown = splat(<double>NAN)
-    cdef doubles values, whole
-    cdef double drift = (terms + 8) * (2.0 ** -24 if single else 1.0)
+    cdef doubles values
+    cdef batch_bool[double] safe
+    if form == DOT_FORM:
+        return zero - overlaps * (a * b) if drift <= 100 * SAFE_DRIFT else unknown
+    if form == COSINE_FORM:
+        values = one - vmax(overlaps * (a * b), zero - one)
+        safe = is_safe_cosine(masses * (a * b), drift) & (splat(NEAR_DUPLICATE) < values)
+        return select(safe, values, unknown)
+    if form == GAP_FORM:
+        values = (a + b) - (overlaps + overlaps)
+        safe = (a + b) * splat(drift / (100 * SAFE_DRIFT)) <= values
+        return select(safe, vsqrt(values) if formula.root else values, unknown)
+    return from_other_overlaps(formula, overlaps, masses, a, b, drift)
+
+
+cdef inline batch_bool[double] is_safe_cosine(doubles masses, double drift) noexcept nogil:
+    return masses * splat(drift) <= splat(<double>SAFE_DRIFT)
+
+
+cdef inline doubles from_other_overlaps(
+    Formula formula, doubles overlaps, doubles masses, doubles a, doubles b, double drift
+) noexcept nogil:
+    cdef doubles zero = splat(<double>0), unknown = splat(<double>NAN), values, whole
     cdef batch_bool[double] safe
     if formula.coefficient is not None:
         return formula.coefficient.from_sizes(overlaps, a, b)
     if formula.step == LARGEST:
         return select(overlaps == zero, vmax(a, b), unknown)
-    if formula.signed_values:
-        return zero - overlaps * (a * b) if drift <= 100 * SAFE_DRIFT else unknown
     if formula.unit_rows:
-        values = one - vmax(overlaps * (a * b), zero - one)
-        safe = masses * (a * b) * splat(drift) <= splat(<double>SAFE_DRIFT)
-        if formula.link == NO_LINK:
-            return select(safe & (splat(NEAR_DUPLICATE) < values), values, unknown)
+        safe = is_safe_cosine(masses * (a * b), drift)
         return select(safe, linked_overlaps(formula, overlaps * (a * b)), unknown)
-    values = (a + b) - (overlaps + overlaps)
-    if not formula.is_tanimoto:
-        safe = (a + b) * splat(drift / (100 * SAFE_DRIFT)) <= values
-        return select(safe, vsqrt(values) if formula.root else values, unknown)
-    whole = (a + b) - overlaps
-    values = select(whole <= zero, zero, values / whole)
+    whole = (a + b) - overlaps  # tanimoto's
+    values = select(whole <= zero, zero, ((a + b) - (overlaps + overlaps)) / whole)
     safe = masses * splat(2 * drift) <= whole * splat(<double>SAFE_DRIFT)
     return select(safe & (splat(NEAR_DUPLICATE) <= values), values, unknown)
 
@@ -148,9 +179,10 @@ cdef class SparsePairs(Pairs):
     cdef inline double finish(
         self, const Span* x, const Span* y, double overlap, double mass
     ) noexcept nogil:
+        cdef Py_ssize_t terms = min(x.stop - x.start, y.stop - y.start)
         cdef double value = from_overlaps(
-            self.formula, self.measure.precision.single, splat(overlap), splat(mass),
-            splat(x.size), splat(y.size), min(x.stop - x.start, y.stop - y.start)
+            overlap_form(self.formula), self.formula, splat(overlap), splat(mass), splat(x.size),
+            splat(y.size), drift_of(terms, self.measure.precision.single)
         ).get(0)
         return self.rounded(self.on_occupied_columns(x, y) if isnan(value) else value)
 

@@ -3,7 +3,7 @@
 # Only the columns that the loaded queries may have are inverted, so few queries cost one look at
 # each of the data's entries.
 cimport cython
-from libc.math cimport fabs, isnan
+from libc.math cimport fabs, isnan, sqrt
 from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memset
 
@@ -12,9 +12,11 @@ from nearwise._kernels.simd cimport (
 )
 
 cdef enum:
-    SPARSE_BLOCK_ENTRIES = 1 << 16
+    SPARSE_BLOCK_ENTRIES = 3 << 15
     SPARSE_BLOCK_QUERIES = 2048
     SPARSE_STEP_PRODUCTS = 100_000_000  # at worst, in one step
+    SPARSE_TASKS_PER_THREAD = 3
+    LONG_SPARSE_ROW = 4096  # entries; the smallest block of longer ones outgrows the cache
     FULL_SHARE = 6  # a term in more than one of this many rows is kept with its zeros
     FINISH_ROWS = 64  # finished together, and looked over together if one is at risk
     WANTED_KEYS = 1 << 15
@@ -55,8 +57,24 @@ cdef class SparseMeasure(Measure):
         cdef Py_ssize_t rows = SPARSE_BLOCK_ENTRIES // (self.data.row_entries + 1)
         return round_up(max(1, min(rows, most, self.data.count)), 2 * LANES32)
 
+    cdef Task matrix_task(self, Py_ssize_t threads) noexcept:
+        """Each looks up its queries' entries and inverts its data's, so near squares cost least."""
+        cdef Py_ssize_t n = self.queries.count, m = self.data.count
+        cdef Py_ssize_t wanted = 1 if threads == 1 else threads * SPARSE_TASKS_PER_THREAD
+        cdef Py_ssize_t bands = min(wanted, <Py_ssize_t>sqrt(2.0 * wanted * n / m))
+        cdef Py_ssize_t queries = min(ceil_div(n, max(bands, 1)), self.query_block_rows(threads))
+        queries = even_share(n, queries, TILE_QUERIES)
+        cdef Py_ssize_t rows = ceil_div(m, ceil_div(wanted, ceil_div(n, queries)))
+        return Task(0, queries, 0, round_up(rows, 2 * LANES32), 0)
+
     cdef bint too_thin(self, Py_ssize_t queries, Py_ssize_t rows) noexcept nogil:
+        if self.data.row_entries > LONG_SPARSE_ROW and Measure.too_thin(self, queries, rows):
+            return True
         return not follows_from_overlap(self.formula)
+
+
+cdef inline bint is_full(Term term, Py_ssize_t rows) noexcept nogil:
+    return term.count * FULL_SHARE > rows
 
 
 @cython.final
@@ -154,33 +172,35 @@ cdef class SparseTiles(Tiles):
         self, const int32_t* picks, const int32_t* numbers, const int32_t* places
     ) noexcept nogil:
         cdef EntryArrays entries = self.sparse.data
-        cdef Py_ssize_t j, p
-        cdef const Span* span
+        cdef const Term* terms = self.vocabulary.terms
+        cdef double* stores[2]
+        cdef int32_t* rows = self.rows
+        cdef Py_ssize_t count = self.j1 - self.j0, spare = self.ends[count], j, p, full, place
+        cdef Span span
         cdef Term term
         cdef double value
         cdef bint has_negatives = False
-        for j in range(self.j1 - self.j0):
-            span = span_at(self.pairs.measure.data, self.j0 + j)
+        stores[0] = self.values
+        stores[1] = self.full
+        for j in range(count):
+            span = span_at(self.pairs.measure.data, self.j0 + j)[0]
             for p in range(self.ends[j], self.ends[j + 1]):
-                term = self.vocabulary.terms[numbers[p]]
-                value = operand_at(&entries, span, span.start + picks[p])
+                term = terms[numbers[p]]
+                value = operand_at(&entries, &span, span.start + picks[p])
                 has_negatives |= value < 0
-                if self.is_full(term):
-                    self.full[term.start + j] = value
-                else:
-                    self.rows[term.start + places[p]] = <int32_t>j
-                    self.values[term.start + places[p]] = value
+                full = is_full(term, count)  # in text a coin toss, so nothing branches on it
+                place = term.start + places[p] + full * (j - places[p])
+                stores[full][place] = value
+                rows[place + full * (spare - place)] = <int32_t>j
         self.has_negatives = has_negatives
 
-    cdef inline bint is_full(self, Term term) noexcept nogil:
-        return term.count * FULL_SHARE > self.j1 - self.j0
-
     cdef bint lay_out_full_terms(self) noexcept nogil:
-        cdef Py_ssize_t number, used = 0
+        cdef Term* terms = self.vocabulary.terms
+        cdef Py_ssize_t count = self.j1 - self.j0, number, used = 0
         for number in range(self.vocabulary.count):
-            if self.is_full(self.vocabulary.terms[number]):
-                self.vocabulary.terms[number].start = <int32_t>used
-                used += self.j1 - self.j0
+            if is_full(terms[number], count):
+                terms[number].start = <int32_t>used
+                used += count
         self.full = <double*>self.full_memory.reserve((used + 1) * sizeof(double), self.pairs.fault)
         if self.full != NULL:
             memset(self.full, 0, used * sizeof(double))
@@ -228,7 +248,7 @@ cdef class SparseTiles(Tiles):
                 continue
             term = self.vocabulary.terms[number]
             value = operand_at(&self.sparse.queries, x, at)
-            if self.is_full(term):  # adding its zeros changes no bit
+            if is_full(term, count):  # adding its zeros changes no bit
                 full = self.full + term.start
                 for p in range(count):
                     overlaps[p] += overlap_term(step, value, full[p])
@@ -241,27 +261,51 @@ cdef class SparseTiles(Tiles):
                 masses[rows[p]] += fabs(value * values[p])
 
 
+cdef inline bint finish_run(
+    OverlapForm form, Formula formula, const double* overlaps, const double* masses, double size,
+    const double* sizes, double drift, Py_ssize_t count, double* values
+) noexcept nogil:
+    """In whole vectors. Says whether any pair is at risk."""
+    cdef doubles total = splat(<double>0), value
+    cdef Py_ssize_t j = 0
+    while j < count:
+        value = from_overlaps(
+            form, formula, load(overlaps + j), load(masses + j), splat(size), load(sizes + j), drift
+        )
+        value.store(values + j)
+        total = total + value
+        j += LANES64
+    return isnan(reduce_add(total))
+
+
 cdef void finish_overlaps(SparseTiles tiles, const Span* x, bint weighed, real* out) noexcept nogil:
-    cdef Py_ssize_t rows = tiles.j1 - tiles.j0, terms = x.stop - x.start, first = 0, used, j
+    cdef Py_ssize_t rows = tiles.j1 - tiles.j0, first = 0, used, j
+    cdef OverlapForm form = overlap_form(tiles.pairs.formula)
+    cdef double drift = drift_of(x.stop - x.start, sizeof(real) == 4)
     cdef double values[FINISH_ROWS]
     cdef double* overlaps
     cdef double* masses
     cdef const double* sizes
-    cdef doubles size = splat(x.size), total, value
+    cdef bint at_risk
     while first < rows:
         used = min(rows - first, <Py_ssize_t>FINISH_ROWS)
         overlaps = tiles.overlaps + first
         masses = tiles.masses + first if weighed else overlaps
         sizes = tiles.sizes + first
-        total = splat(<double>0)
-        for j in range(ceil_div(used, LANES64)):
-            value = from_overlaps(
-                tiles.pairs.formula, sizeof(real) == 4, load(overlaps + j * LANES64),
-                load(masses + j * LANES64), size, load(sizes + j * LANES64), terms
+        if form == COSINE_FORM:  # a constant, so that the loop is compiled for it alone
+            at_risk = finish_run(
+                COSINE_FORM, tiles.pairs.formula, overlaps, masses, x.size, sizes, drift, used,
+                values
             )
-            value.store(&values[j * LANES64])
-            total = total + value
-        for j in range(used if isnan(reduce_add(total)) else 0):
+        elif form == DOT_FORM:
+            at_risk = finish_run(
+                DOT_FORM, tiles.pairs.formula, overlaps, masses, x.size, sizes, drift, used, values
+            )
+        else:
+            at_risk = finish_run(
+                form, tiles.pairs.formula, overlaps, masses, x.size, sizes, drift, used, values
+            )
+        for j in range(used if at_risk else 0):
             if isnan(values[j]):
                 values[j] = tiles.sparse.finish(
                     x, span_at(tiles.pairs.measure.data, tiles.j0 + first + j), overlaps[j],
