@@ -288,3 +288,26 @@ def test_parameters_are_unambiguous_and_private():
 def test_out_with_dates():
     out = nw.cdist(pl.DataFrame({"day": DAYS}), None, "gower", out=np.empty((3, 3)))
     assert out[0].tolist() == [0, 0.125, 1]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *FORMS,
+        lambda frame: frame.astype({"label": "category"}),
+        lambda frame: arrow(frame.astype({"label": "category"})),
+        lambda frame: pl.from_pandas(frame).cast({"label": pl.Categorical}),
+        lambda frame: pa.concat_tables([arrow(frame[:9]), arrow(frame[9:])]),
+    ],
+)
+@pytest.mark.parametrize("rows", [20, 5000])
+def test_text_with_gaps(form, rows):
+    codes = np.random.default_rng(0).integers(4, size=rows)
+    labels = np.array([None, "caf\xe9", "cafe\u0301", "tea"], object)[codes]
+    table = form(pd.DataFrame({"label": labels, "none": pd.array([None] * rows, "string")}))
+    found = nw.cdist({"label": ["caf\xe9"], "none": [None]}, table, "gower")
+    assert_array_equal(found[0], np.array([np.nan, 0, 0, 1])[codes])
+
+
+def test_no_queries():
+    assert nw.knn([], TABLE, 1, "gower").indices.shape == (0, 1)

@@ -206,3 +206,23 @@ def test_bad_selections(options, error, message):
 def test_times_match_as_labels_whatever_their_type(label):
     days = np.array(["2020-01-01", "2020-01-02"], "M8[ns]")
     assert nw.knn([0], [[0], [1]], 1, by=([label], days)).indices == 1
+
+
+@pytest.mark.parametrize("last", [4, 4.0, np.float32(4), np.int8(4), Decimal(4)])
+@pytest.mark.parametrize("row", [list, tuple])
+def test_lists_of_mixed_numbers(last, row):
+    assert nw.pdist([[0, 0.0], row([3.0, last])]) == 5
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ([2**53 + 1], "cannot hold"),
+        ([10**400], "too large"),
+        ([], "one length"),
+        ([1, 2], "length"),
+    ],
+)
+def test_bad_lists(last, message):
+    with pytest.raises(ValueError, match=message):
+        nw.pdist([[0.5, 1], [1.5, *last]])

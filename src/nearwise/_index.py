@@ -10,7 +10,6 @@ import numpy as np
 from nearwise import _planning
 from nearwise._inputs import is_narrow
 from nearwise._inputs.dense import Columns, column_names
-from nearwise._inputs.items import is_empty_list
 from nearwise._inputs.lazy import as_lazy
 from nearwise._metrics import MetricOption
 from nearwise._options import Progress, choose_threads, choose_types
@@ -165,7 +164,7 @@ class Index:
 
     def add(self, rows: Data) -> None:
         """Append rows, in amortised time. The index widens its type rather than round them."""
-        source = () if is_empty_list(rows) else read_more(self._space, rows, "rows", self._columns)
+        source = read_more(self._space, rows, "rows", self._columns)
         if len(source) == 0:
             return
         with self._adding.setdefault(os.getpid(), threading.Lock()):

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearwise._inputs.bits import Bits
 from nearwise._inputs.dense import Columns, column_names, column_order, read_dense
-from nearwise._inputs.items import SET_COLUMNS, Sets, is_empty_list, is_sets, read_codes, read_sets
+from nearwise._inputs.items import SET_COLUMNS, Sets, is_sets, read_codes, read_sets
 from nearwise._inputs.sparse import Sparse, is_sparse, read_sparse
 from nearwise._types import Array, Data
 
@@ -24,8 +24,6 @@ def read(data: Data, name: str, kinds: Collection[str], *, one_row: bool = False
     if is_sets(data):
         _require("sets", kinds, name, "scikit-learn's MultiLabelBinarizer")
         return read_sets(data, name, one_row=one_row)
-    if "sets" in kinds and is_empty_list(data):
-        return Sets([])
     if "codes" in kinds:
         return read_codes(data, name, one_row=one_row)
     return read_dense(data, name, one_row=one_row, missing="missing" in kinds)

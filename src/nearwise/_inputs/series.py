@@ -14,7 +14,8 @@ from nearwise._grouping import distinct_objects
 from nearwise._inputs.columns import Column, as_objects, from_codes, from_values
 from nearwise._inputs.dense import is_missing
 
-_FEW_TEXTS = 4096  # Python numbers so many before polars has started its threads
+# Python numbers so many texts sooner than the library does.
+_FEW_PANDAS_TEXTS, _FEW_POLARS_TEXTS = 256, 4096
 
 
 def read_columns(frame: Any, name: str) -> Iterator[tuple[Any, Column]]:
@@ -44,13 +45,17 @@ def _from_pandas(series: Any, place: str) -> Column | None:
         return from_values(np.asarray(series.values), place) if dtype.kind in "fiubmMO" else None
     if hasattr(dtype, "pyarrow_dtype"):
         return _from_arrow(series.array.__arrow_array__(), place)
-    if dtype.name not in ("str", "string", "category"):
+    if dtype.name == "category":
+        codes, met = series.array.factorize()
+        levels = np.asarray(dtype.categories, object)
+        column = from_codes(levels[met.codes].tolist(), codes, place)
+        return _categorical(column, levels.tolist() if dtype.ordered else None)
+    if dtype.name not in ("str", "string"):
         return None
-    codes, distinct = series.array.factorize()
-    column = from_codes(distinct.tolist(), codes, place)
-    if dtype.name != "category":
-        return column
-    return _categorical(column, dtype.categories.tolist() if dtype.ordered else None)
+    if len(series) <= _FEW_PANDAS_TEXTS:
+        return from_values(np.asarray(series.array, object), place)
+    codes, met = series.array.factorize()
+    return from_codes(np.asarray(met, object).tolist(), codes, place)
 
 
 def _from_polars(series: Any, place: str) -> Column | None:
@@ -59,7 +64,7 @@ def _from_polars(series: Any, place: str) -> Column | None:
     dtype = series.dtype
     kind = type(dtype).__name__
     if kind in ("String", "Categorical", "Enum"):
-        if len(series) <= _FEW_TEXTS:
+        if len(series) <= _FEW_POLARS_TEXTS:
             column = from_codes(*distinct_objects(series.to_list()), place)
         else:
             texts = series.cast(polars.String)

@@ -8,7 +8,7 @@ kinds that are measured, the `low` and `high` of its numbers. Times are in nanos
 import math
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 from unicodedata import normalize
@@ -125,7 +125,7 @@ def _learn(kind: Any, levels: Any, inferred: bool, columns: list[Placed]) -> dic
     elif kind == "rank":
         for placed in columns:
             _measurable(placed)
-        facts["levels"] = sorted({label for _, column in columns for label in labels(column)[0]})
+        facts["levels"] = _labels(columns)
     if kind == "numeric":
         ends = [end for placed in columns for end in _ends(placed)]
     elif kind in _MEASURED:
@@ -146,11 +146,11 @@ def _levels(columns: list[Placed]) -> list[Any]:
     for place, column in columns:
         if column.holds not in (NUMBERS, BOOLEANS, TIMES, DURATIONS, NOTHING):
             raise ValueError(f"{place} has no order of its own; give kinds its list of levels")
-    return sorted({label for _, column in columns for label in labels(column)[0]})
+    return _labels(columns)
 
 
 def _as_labels(levels: list[Any]) -> list[Any]:
-    distinct, which = labels(column_of(levels, "a list of levels"))
+    distinct, which = _distinct(column_of(levels, "a list of levels").values)
     return [distinct[at] for at in which]
 
 
@@ -172,13 +172,20 @@ def check_column(kind: Any, facts: Mapping[str, Any], placed: Placed, typed: boo
             raise ValueError(f"{place} has its levels in another order than the other table")
 
 
-def labels(column: Column) -> tuple[list[Any], Array]:
-    """The distinct values, and which of them each known row has."""
+def _labels(columns: list[Placed]) -> list[Any]:
+    """The distinct values, in order."""
+    return sorted({label for _, column in columns for label in _distinct(column.stored)[0]})
+
+
+def by_label(column: Column, number_of: Callable[[Any], float]) -> Array:
+    """A number for each known row, worked out once for each distinct value."""
     distinct, which = _distinct(column.stored)
-    return distinct, which if column.codes is None else which[column.codes]
+    numbers = np.array([*map(number_of, distinct)], float).take(which)
+    return numbers if column.codes is None else numbers.take(column.codes)
 
 
 def _distinct(values: Array) -> tuple[list[Any], Array]:
+    """The distinct values, and which of them each is."""
     if values.dtype.kind == "O":
         found, which = distinct_objects(values)
         return [normalize("NFC", item) if isinstance(item, str) else item for item in found], which
@@ -277,8 +284,7 @@ def _level_codes(levels: list[Any], placed: Placed) -> Array:
     for level in _as_labels(placed[1].levels) if placed[1].levels else ():
         before = codes.get(level, before)
         codes.setdefault(level, before + 0.5)
-    distinct, which = labels(placed[1])
-    found = np.array([codes.get(label, np.nan) for label in distinct], float)[which]
+    found = by_label(placed[1], lambda label: codes.get(label, np.nan))
     _refuse(np.isnan(found), placed, f"which is not among its levels {levels[:20]}")
     return found
 
@@ -286,9 +292,7 @@ def _level_codes(levels: list[Any], placed: Placed) -> Array:
 def _ranks(levels: list[Any], placed: Placed) -> Array:
     """A new value ranks half-way between its neighbours, or half a rank beyond the ends."""
     _measurable(placed)
-    distinct, which = labels(placed[1])
-    ranks = [(bisect_left(levels, x) + bisect_right(levels, x)) / 2 for x in distinct]
-    return np.array(ranks, float)[which]
+    return by_label(placed[1], lambda x: (bisect_left(levels, x) + bisect_right(levels, x)) / 2)
 
 
 def recipe(

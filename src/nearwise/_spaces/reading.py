@@ -54,14 +54,22 @@ def read_more(space: Space, data: Data, name: str, columns: Columns) -> Any:
 
 
 def _read(metric: Metric, data: Data, name: str, one_row: bool) -> Any:
+    """As whatever kind of data it is."""
+    if "strings" in metric.data and ("numbers" not in metric.data or is_strings(data)):
+        return read_strings(data, name, one_row=one_row)
+    if "sets" in metric.data and is_empty_list(data):  # only sets need no number of columns
+        return Sets([])
+    return _read_rows(metric, data, name, one_row)
+
+
+def _read_rows(metric: Metric, data: Data, name: str, one_row: bool) -> Any:
+    """As anything but strings."""
     if isinstance(data, Lazy) or (is_plain(data) and "numbers" in metric.data):
         return data
     if metric is CUSTOM:
         return read_anything(data, name, one_row=one_row)
     if "tables" in metric.data:
         return read_table(data, name, one_row=one_row)
-    if "strings" in metric.data and ("numbers" not in metric.data or is_strings(data)):
-        return read_strings(data, name, one_row=one_row)
     return read(data, name, metric.data, one_row=one_row)
 
 
@@ -70,16 +78,13 @@ def _read_like(
 ) -> Any:
     if like.strings:
         return read_strings(data, names[0], one_row=one_row)
-    if "tables" in metric.data:  # whose space matches their columns
-        return read_table(data, names[0], one_row=one_row)
     if is_empty_list(data):  # which says nothing of its kind
-        return Sets([]) if like.width == SET_COLUMNS else np.empty((0, like.width), bool)
-    if isinstance(data, Lazy) or is_plain(data):
-        source: Any = data
-    elif metric is CUSTOM:
-        source = read_anything(data, names[0], one_row=one_row)
-    else:
-        source = read(data, names[0], metric.data, one_row=one_row)
+        if like.width == SET_COLUMNS:
+            return Sets([])
+        data = np.empty((0, like.width), bool)
+    source = _read_rows(metric, data, names[0], one_row)
+    if "tables" in metric.data:  # whose space matches their columns
+        return source
     order = reordering(data, like.columns, names)
     if order and metric is not CUSTOM:  # while an error can still name the user's column
         check_values(source, names[0], "missing" in metric.data)

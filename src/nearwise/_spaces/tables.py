@@ -13,6 +13,8 @@ from nearwise._spaces.base import Rows
 from nearwise._spaces.dense import DenseSpace
 from nearwise._types import Array
 
+_LINE_COLUMNS = 8  # fill a cache line; more are faster to write apart and then transpose
+
 
 def settle_tables(given: Mapping[str, Any], teachers: list[tuple[str, Table]]) -> dict[str, Any]:
     """The last table gives the columns their order, and the last with names, their names."""
@@ -53,8 +55,8 @@ class TableSpace(DenseSpace):
         names = list(ranges)
         by_name = names != list(range(len(names))) or {*names} == {*source.columns}
         columns = _matched(source, name, names, by_name)
-        rows = np.empty((len(names), len(source)))
-        for values, (key, facts) in zip(rows, ranges.items(), strict=True):
+        rows = np.empty(source.shape, order="C" if len(names) <= _LINE_COLUMNS else "F")
+        for values, (key, facts) in zip(rows.T, ranges.items(), strict=True):
             column, kind = columns[key], kinds[key]
             if facts["holds"] == NOTHING and facts["inferred"] and "levels" not in facts:
                 self._refuse_late_values(column, _place(name, key), remember)
@@ -71,7 +73,7 @@ class TableSpace(DenseSpace):
             else:
                 values[:] = np.nan
                 values[column.known] = numbers
-        return clean_copy(rows.T)
+        return rows if rows.flags.c_contiguous else clean_copy(rows)
 
     def _refuse_late_values(self, column: Column, place: str, remember: bool) -> None:
         if remember and column.holds != NOTHING:
@@ -81,9 +83,6 @@ class TableSpace(DenseSpace):
 
     def _codes(self, key: Any, column: Column, remember: bool) -> Array:
         known = self.vocabulary
-        distinct, which = gower.labels(column)
         if remember:
-            codes = [known.setdefault((key, label), len(known)) for label in distinct]
-        else:
-            codes = [known.get((key, label), -1) for label in distinct]
-        return np.array(codes, float).take(which)
+            return gower.by_label(column, lambda label: known.setdefault((key, label), len(known)))
+        return gower.by_label(column, lambda label: known.get((key, label), -1))
