@@ -8,7 +8,7 @@ kinds that are measured, the `low` and `high` of its numbers. Times are in nanos
 import math
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 from unicodedata import normalize
@@ -16,7 +16,7 @@ from unicodedata import normalize
 import numpy as np
 
 from nearwise._grouping import distinct_objects
-from nearwise._inputs.tables import (
+from nearwise._inputs.columns import (
     BOOLEANS,
     DURATIONS,
     NOTHING,
@@ -104,7 +104,7 @@ def _refuse_stray_text(placed: Placed) -> None:
     place, column = placed
     if column.categorical or column.holds not in (TEXT, OBJECTS):
         return
-    sample = [str(label) for label in dict.fromkeys(column.values[:2000])]
+    sample = [str(label) for label in dict.fromkeys(column.first_values(2000))]
     numeric = list(filter(_NUMBER.fullmatch, sample))
     if len(sample) * 2 / 3 < len(numeric) < len(sample) and any("." in text for text in numeric):
         stray = next(text for text in sample if not _NUMBER.fullmatch(text))
@@ -125,7 +125,7 @@ def _learn(kind: Any, levels: Any, inferred: bool, columns: list[Placed]) -> dic
     elif kind == "rank":
         for placed in columns:
             _measurable(placed)
-        facts["levels"] = sorted({label for _, column in columns for label in labels(column)[0]})
+        facts["levels"] = _labels(columns)
     if kind == "numeric":
         ends = [end for placed in columns for end in _ends(placed)]
     elif kind in _MEASURED:
@@ -146,11 +146,11 @@ def _levels(columns: list[Placed]) -> list[Any]:
     for place, column in columns:
         if column.holds not in (NUMBERS, BOOLEANS, TIMES, DURATIONS, NOTHING):
             raise ValueError(f"{place} has no order of its own; give kinds its list of levels")
-    return sorted({label for _, column in columns for label in labels(column)[0]})
+    return _labels(columns)
 
 
 def _as_labels(levels: list[Any]) -> list[Any]:
-    distinct, which = labels(column_of(levels, "a list of levels"))
+    distinct, which = _distinct(column_of(levels, "a list of levels").values)
     return [distinct[at] for at in which]
 
 
@@ -172,16 +172,28 @@ def check_column(kind: Any, facts: Mapping[str, Any], placed: Placed, typed: boo
             raise ValueError(f"{place} has its levels in another order than the other table")
 
 
-def labels(column: Column) -> tuple[list[Any], Array]:
-    """The distinct values, and which of them each known row has."""
-    if column.values.dtype.kind == "O":
-        found, which = distinct_objects(column.values)
+def _labels(columns: list[Placed]) -> list[Any]:
+    """The distinct values, in order."""
+    return sorted({label for _, column in columns for label in _distinct(column.stored)[0]})
+
+
+def by_label(column: Column, number_of: Callable[[Any], float]) -> Array:
+    """A number for each known row, worked out once for each distinct value."""
+    distinct, which = _distinct(column.stored)
+    numbers = np.array([*map(number_of, distinct)], float).take(which)
+    return numbers if column.codes is None else numbers.take(column.codes)
+
+
+def _distinct(values: Array) -> tuple[list[Any], Array]:
+    """The distinct values, and which of them each is."""
+    if values.dtype.kind == "O":
+        found, which = distinct_objects(values)
         return [normalize("NFC", item) if isinstance(item, str) else item for item in found], which
-    distinct, which = np.unique(column.values, return_inverse=True)
-    if column.holds not in (TIMES, DURATIONS):
-        return distinct.tolist(), which
+    if values.dtype == bool and values.any() and not values.all():  # sorting them is slow
+        return [False, True], values.astype(np.uint8)
+    distinct, which = np.unique(values, return_inverse=True)
     ticks, unit = _ticks(distinct)
-    return [tick * unit for tick in ticks.tolist()], which
+    return ticks.tolist() if unit == 1 else [tick * unit for tick in ticks.tolist()], which
 
 
 def _ticks(values: Array) -> tuple[Array, int]:
@@ -199,7 +211,10 @@ def _measurable(placed: Placed) -> tuple[Array, int]:
     if column.holds not in (NUMBERS, BOOLEANS, TIMES, DURATIONS, NOTHING):
         raise TypeError(f"{place} holds {column.holds}, which its kind cannot measure; see kinds")
     values, unit = _ticks(column.values)
-    if values.dtype.kind in "fO" and not np.isfinite(floats := values.astype(float)).all():
+    if (
+        values.dtype.kind in "fO"
+        and not np.isfinite(floats := values.astype(float, copy=False)).all()
+    ):
         row = np.flatnonzero(column.known)[np.isfinite(floats).argmin()]
         raise ValueError(f"{place} is infinite in row {row}; make it missing or drop the row")
     return values, unit
@@ -220,7 +235,9 @@ def _offsets(placed: Placed, origin: int) -> Array:
     values, unit = _measurable(placed)
     if values.dtype.kind == "O":
         return np.array([float(_whole(value) - origin) for value in values])
-    if origin == 0 or values.dtype.kind == "f":
+    if origin == 0:
+        return np.multiply(values, unit, dtype=float)
+    if values.dtype.kind == "f":
         near = float(origin)
         return np.asarray((values.astype(float) * unit - near) - (origin - int(near)))
     whole, rest = divmod(origin, unit)
@@ -267,8 +284,7 @@ def _level_codes(levels: list[Any], placed: Placed) -> Array:
     for level in _as_labels(placed[1].levels) if placed[1].levels else ():
         before = codes.get(level, before)
         codes.setdefault(level, before + 0.5)
-    distinct, which = labels(placed[1])
-    found = np.array([codes.get(label, np.nan) for label in distinct], float)[which]
+    found = by_label(placed[1], lambda label: codes.get(label, np.nan))
     _refuse(np.isnan(found), placed, f"which is not among its levels {levels[:20]}")
     return found
 
@@ -276,9 +292,7 @@ def _level_codes(levels: list[Any], placed: Placed) -> Array:
 def _ranks(levels: list[Any], placed: Placed) -> Array:
     """A new value ranks half-way between its neighbours, or half a rank beyond the ends."""
     _measurable(placed)
-    distinct, which = labels(placed[1])
-    ranks = [(bisect_left(levels, x) + bisect_right(levels, x)) / 2 for x in distinct]
-    return np.array(ranks, float)[which]
+    return by_label(placed[1], lambda x: (bisect_left(levels, x) + bisect_right(levels, x)) / 2)
 
 
 def recipe(
