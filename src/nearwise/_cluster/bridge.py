@@ -6,7 +6,6 @@ import numpy as np
 
 from nearwise._index import Index
 from nearwise._inputs import read
-from nearwise._inputs.columns import DURATIONS, NUMBERS, TIMES, Column
 from nearwise._inputs.dense import kernel_ready
 from nearwise._inputs.sparse import Sparse
 from nearwise._kernels import engine

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nearwise._cluster.bridge import Items
-from nearwise._inputs.tables import DURATIONS, NUMBERS, TIMES, Column
+from nearwise._inputs.columns import DURATIONS, NUMBERS, TIMES, Column
 from nearwise._metrics import gower
 from nearwise._types import Array, Data
 

@@ -126,7 +126,7 @@ class StringMeasure(Measure):
         data: Rows,
         single: bool,
         scorer: Scorer,
-        fill: Callable[[list[str], list[str], Array], None],
+        fill: Callable[..., Any],
     ) -> None: ...
 
 class Results:
