@@ -30,6 +30,7 @@ else:
         "-O3",
         "-g0",
         "-fno-math-errno",
+        "-fno-trapping-math",  # or gcc leaves loops with a choice in them scalar
         "-fno-wrapv",
         "-fno-strict-aliasing",
         "-ffp-contract=off",  # inlined copies of one routine must round alike

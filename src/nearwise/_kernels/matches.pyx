@@ -6,6 +6,7 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
 
 cdef enum:
     FIRST_LOG_ENTRIES = 1 << 10
@@ -19,6 +20,14 @@ cdef struct Log:
     Py_ssize_t count, capacity, pass_number
     int64_t* ids
     void* distances
+
+
+cdef inline Py_ssize_t end_of_run(const Log* log, Py_ssize_t at, int id_bits) noexcept nogil:
+    """Of the entries for one query."""
+    cdef int64_t query = log.ids[at] >> id_bits
+    while at < log.count and log.ids[at] >> id_bits == query:
+        at += 1
+    return at
 
 
 @cython.final
@@ -86,12 +95,15 @@ cdef class Within(Results):
     def count(self, int64_t[::1] counts):
         """Add each query's number of matches to `counts`."""
         cdef Log* log = self.first
-        cdef Py_ssize_t at
+        cdef Py_ssize_t start, stop
         while log != NULL:
             with nogil:
-                for at in range(log.count):
-                    if log.ids[at] != FORGOTTEN:
-                        counts[log.ids[at] >> self.id_bits] += 1
+                start = 0
+                while start < log.count:
+                    stop = end_of_run(log, start, self.id_bits)
+                    if log.ids[start] != FORGOTTEN:
+                        counts[log.ids[start] >> self.id_bits] += stop - start
+                    start = stop
             PyErr_CheckSignals()
             log = log.next
 
@@ -99,18 +111,24 @@ cdef class Within(Results):
         """Empty the logs into rows that start at `cursors`, freeing each log as it is done."""
         cdef Output out = Output.wrap(distances)
         cdef Log* log
-        cdef Py_ssize_t at, target
+        cdef Py_ssize_t start, stop, at, shift, size = out.step
+        cdef int64_t row_mask = (<int64_t>1 << self.id_bits) - 1
         while self.first != NULL:
             log = self.first
             with nogil:
-                for at in range(log.count):
-                    if log.ids[at] != FORGOTTEN:
-                        target = cursors[log.ids[at] >> self.id_bits]
-                        cursors[log.ids[at] >> self.id_bits] += 1
-                        ids[target] = log.ids[at] & ((<int64_t>1 << self.id_bits) - 1)
-                        set_real(
-                            out.base, target, get_real(log.distances, at, self.single), self.single
+                start = 0
+                while start < log.count:
+                    stop = end_of_run(log, start, self.id_bits)
+                    if log.ids[start] != FORGOTTEN:
+                        shift = cursors[log.ids[start] >> self.id_bits] - start
+                        cursors[log.ids[start] >> self.id_bits] = shift + stop
+                        for at in range(start, stop):
+                            ids[shift + at] = log.ids[at] & row_mask
+                        memcpy(
+                            out.base + (shift + start) * size, <char*>log.distances + start * size,
+                            (stop - start) * size
                         )
+                    start = stop
             self.drop_first_log()
             PyErr_CheckSignals()
 
@@ -128,8 +146,11 @@ cdef class WithinCollector(Collector):
             self.limits[slot] = Neighbor(self.results.radius, INT64_MAX)
 
     cdef void add(self, Py_ssize_t slot, Neighbor found) noexcept nogil:
+        self.add_all(slot, &found, 1)
+
+    cdef void add_all(self, Py_ssize_t slot, Neighbor* found, Py_ssize_t count) noexcept nogil:
         cdef Log* log = self.log
-        if log == NULL or log.count == log.capacity:
+        if log == NULL or log.count + count > log.capacity:
             log = self.results.new_log(
                 <Py_ssize_t>FIRST_LOG_ENTRIES if log == NULL
                 else min(16 * log.capacity, <Py_ssize_t>LOG_ENTRIES)
@@ -138,11 +159,14 @@ cdef class WithinCollector(Collector):
                 self.fault[0] = OUT_OF_MEMORY
                 return
             self.log = log
-        log.ids[log.count] = (
-            self.queries.id(self.start + slot) << self.results.id_bits | found.second
-        )
-        set_real(log.distances, log.count, found.first, self.results.single)
-        log.count += 1
+        cdef int64_t query = self.queries.id(self.start + slot) << self.results.id_bits
+        cdef Log filled = log[0]
+        cdef bint single = self.results.single
+        cdef Py_ssize_t at
+        for at in range(count):
+            filled.ids[filled.count + at] = query | found[at].second
+            set_real(filled.distances, filled.count + at, found[at].first, single)
+        log.count += count
 
 
 @cython.final

@@ -66,6 +66,10 @@ cdef class Measure:
         """At most about `most`, and a whole number of vectors."""
         return 1
 
+    cdef Py_ssize_t fewest_queries(self) noexcept:
+        """With fewer in a task of a search, loading the data would cost more than comparing it."""
+        return 512 if self.data.count > 16384 else 48
+
     cdef Task matrix_task(self, Py_ssize_t threads) noexcept:
         """The first task of a matrix. Each packs the data that it meets, so they are tall."""
         cdef Py_ssize_t n = self.queries.count, m = self.data.count

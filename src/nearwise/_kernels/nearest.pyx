@@ -7,7 +7,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX, int64_t
 from libcpp.mutex cimport mutex
 
-from nearwise._kernels.simd cimport prefetch
+from nearwise._kernels.simd cimport LANES32, prefetch
 
 cdef enum:
     SORTED_LIST_LIMIT = 32  # for larger k, lists are left in disorder until they have no room
@@ -15,6 +15,11 @@ cdef enum:
 
 cdef inline Py_ssize_t list_room(Py_ssize_t k) noexcept:
     return k if k <= SORTED_LIST_LIMIT else 2 * k
+
+
+cdef inline Py_ssize_t most_offered(Py_ssize_t k) noexcept:
+    """To a collector's `add_all`."""
+    return 2 * k + 64 + 6 * LANES32
 
 
 @cython.internal
@@ -28,6 +33,9 @@ cdef class Collector(Owner):
 
     cdef void add(self, Py_ssize_t slot, Neighbor found) noexcept nogil:
         """Take a neighbour that is within the slot's limit."""
+
+    cdef void add_all(self, Py_ssize_t slot, Neighbor* found, Py_ssize_t count) noexcept nogil:
+        """The same for several, which it may reorder. Then it settles."""
 
     cdef void settle(self, Py_ssize_t slot) noexcept nogil:
         """Bring the slot's limit up to date. Until then it may be looser than it could be."""
@@ -74,8 +82,7 @@ cdef class Nearest(Results):
             (slots + 1) * collector.room * sizeof(Neighbor)
         )
         collector.merged = collector.lists + slots * collector.room
-        if self.k > SORTED_LIST_LIMIT:
-            collector.ranker = Ranker.create(collector.room)
+        collector.ranker = Ranker.create(most_offered(self.k))
         collector.lengths = <Py_ssize_t*>collector.allocate(slots * sizeof(Py_ssize_t))
         return collector
 
@@ -159,6 +166,15 @@ cdef class NearestCollector(Collector):
             self.lengths[slot] = length + 1
             if length + 1 == self.room:
                 self.settle(slot)
+
+    cdef void add_all(self, Py_ssize_t slot, Neighbor* found, Py_ssize_t count) noexcept nogil:
+        cdef Py_ssize_t at
+        if self.k <= SORTED_LIST_LIMIT:  # so that inserting them moves few
+            self.ranker.order(found, count)
+        for at in range(count):
+            if not self.limits[slot] < found[at]:
+                self.add(slot, found[at])
+        self.settle(slot)
 
     cdef void settle(self, Py_ssize_t slot) noexcept nogil:
         cdef Neighbor* best = self.lists + slot * self.room

@@ -103,7 +103,7 @@ cdef class Rows:
 
     cdef inline void fetch(self, Py_ssize_t position) noexcept nogil:
         cdef const char* row = self.address(position)
-        cdef Py_ssize_t line, size = self.columns * self.view.itemsize
+        cdef Py_ssize_t line, size = min(self.columns * self.view.itemsize, 2 * PREFETCH_BYTES)
         for line in range(size // CACHE_LINE + 1):
             prefetch(row + line * CACHE_LINE)
         prefetch(row + size - 1)

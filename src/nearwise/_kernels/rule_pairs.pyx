@@ -78,10 +78,27 @@ cdef inline batch[real] load_some(const real* values, Py_ssize_t count) noexcept
     return load(&padded[0])
 
 
+cdef inline batch[real] two_fractions(
+    const real* x, const real* weights, batch[real] y0, batch[real] y1
+) noexcept nogil:
+    """Canberra's terms for two columns, over one denominator: dividing is most of its time.
+
+    `rule_row` keeps these products in range.
+    """
+    cdef batch[real] nonzero = splat(<real>(2.0 ** -62 if sizeof(real) == 4 else 2.0 ** -400))
+    cdef batch[real] first = vabs(splat(x[0])) + vmax(vabs(y0), nonzero)
+    cdef batch[real] second = vabs(splat(x[1])) + vmax(vabs(y1), nonzero)
+    cdef batch[real] a = vabs(splat(x[0]) - y0) * splat(weights[0])
+    cdef batch[real] b = vabs(splat(x[1]) - y1) * splat(weights[1])
+    return (a * second + b * first) / (first * second)
+
+
 cdef double sum_pair(Tag* tag, Formula formula, RuleWork* work, real* kind) noexcept nogil:
     """Terms are computed a vector of columns at a time, but added one by one, as in a tile."""
     cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), d = work.columns, f = 0, lane, s
     cdef const real* settings = <const real*>work.settings
+    cdef const real* x = <const real*>work.x.values
+    cdef const real* y = <const real*>work.y.values
     cdef batch[real] column[SETTINGS]
     cdef batch[real] terms[SUMS]
     cdef batch[real] chunk[SUMS]
@@ -89,12 +106,17 @@ cdef double sum_pair(Tag* tag, Formula formula, RuleWork* work, real* kind) noex
     cdef real values[SUMS * LANES32]
     for s in range(SUMS):
         sums[s] = chunk[s] = splat(<real>0)
+    while Tag is Canberra and not work.trusted and f + 2 <= d:
+        chunk[0] = chunk[0] + two_fractions(x + f, settings + f, splat(y[f]), splat(y[f + 1]))
+        f += 2
+        if f % RULE_CHUNK == 0 or f == d:
+            sums[0] = sums[0] + chunk[0]
+            chunk[0] = splat(<real>0)
     while f < d:
         for s in range(SETTINGS):
             column[s] = load(settings + s * d + f)
         column_terms(
-            tag, formula.rule, load_some(<const real*>work.x.values + f, d - f),
-            load_some(<const real*>work.y.values + f, d - f), column, terms
+            tag, formula.rule, load_some(x + f, d - f), load_some(y + f, d - f), column, terms
         )
         for s in range(sums_of(tag)):
             terms[s].store(&values[s * lanes])

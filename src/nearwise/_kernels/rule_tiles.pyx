@@ -2,7 +2,7 @@
 cimport cython
 from libc.string cimport memcpy
 
-from nearwise._kernels.simd cimport VECTOR_BYTES, batch, fma, load, real, splat, vabs, vmax
+from nearwise._kernels.simd cimport VECTOR_BYTES, batch, fma, load, real, splat
 
 
 @cython.final
@@ -17,7 +17,7 @@ cdef class RuleMeasure(Measure):
         cdef RuleTiles tiles = RuleTiles.__new__(RuleTiles)
         cdef Py_ssize_t d = self.columns, size = self.precision.size
         tiles.pairs = self.pairs(worker)
-        tiles.exact = self.formula.rule.name != CANBERRA
+        tiles.exact = True
         tiles.queries = <RuleRow*>tiles.allocate(query_rows * sizeof(RuleRow))
         tiles.query_values = tiles.allocate(query_rows * d * size)
         tiles.panels = tiles.allocate(data_rows * (d + 2) * size)
@@ -114,35 +114,19 @@ cdef inline void add_terms(
         sums[2] = fma(column[WEIGHT], terms[2], sums[2])
 
 
-cdef inline batch[real] two_fractions(
-    const real* x, const real* weights, const real* y, batch[real]* sizes
-) noexcept nogil:
-    """Canberra's terms for two columns, over one denominator: dividing is most of its time."""
-    cdef Py_ssize_t width = PANEL_BYTES // sizeof(real)
-    cdef batch[real] first = vabs(splat(x[0])) + sizes[0], second = vabs(splat(x[1])) + sizes[1]
-    cdef batch[real] a = vabs(splat(x[0]) - load(y)) * splat(weights[0])
-    cdef batch[real] b = vabs(splat(x[1]) - load(y + width)) * splat(weights[1])
-    return (a * second + b * first) / (first * second)
-
-
 cdef inline Py_ssize_t add_column_pairs(
     const real* x0, const real* x1, const real* panel, const real* weights, Py_ssize_t f,
     Py_ssize_t stop, batch[real]* sums
 ) noexcept nogil:
-    """Returns the first column left. `rule_row` keeps these products in range."""
+    """Returns the first column left."""
     cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), v
-    cdef batch[real] nonzero = splat(<real>(2.0 ** -62 if sizeof(real) == 4 else 2.0 ** -400))
-    cdef batch[real] sizes[2]
-    cdef const real* y
+    cdef batch[real] y0, y1
     while f + 2 <= stop:
         for v in range(2):
-            y = panel + (2 * f + v) * lanes
-            sizes[0] = vmax(vabs(load(y)), nonzero)
-            sizes[1] = vmax(vabs(load(y + 2 * lanes)), nonzero)
-            sums[SUMS * v] = sums[SUMS * v] + two_fractions(x0 + f, weights + f, y, sizes)
-            sums[SUMS * (2 + v)] = sums[SUMS * (2 + v)] + two_fractions(
-                x1 + f, weights + f, y, sizes
-            )
+            y0 = load(panel + (2 * f + v) * lanes)
+            y1 = load(panel + (2 * f + v + 2) * lanes)
+            sums[SUMS * v] = sums[SUMS * v] + two_fractions(x0 + f, weights + f, y0, y1)
+            sums[SUMS * (2 + v)] = sums[SUMS * (2 + v)] + two_fractions(x1 + f, weights + f, y0, y1)
         f += 2
     return f
 
@@ -201,7 +185,7 @@ cdef void fill_strip(Tag* tag, RuleTiles tiles, RuleWork* work, real* out) noexc
                 )
             store_tile(values, False, 1, used, out + q * work.stride + j, 0)
             if Tag is not Gower and ((values[0] != values[0]) | (values[1] != values[1])).mask():
-                (<RulePairs>tiles.pairs).at_risk = tiles.exact
+                (<RulePairs>tiles.pairs).at_risk = True
                 recompute(
                     tiles.pairs, tiles.i0 + work.slot + q, tiles.j0 + j, used,
                     out + q * work.stride + j

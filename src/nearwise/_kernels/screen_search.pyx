@@ -170,11 +170,9 @@ cdef class ScreenSearcher(Searcher):
         cdef Py_ssize_t at, rows = self.task.j1 - self.task.j0
         self.narrow(slot)
         cdef bint crowded = probe.shortlist.count > self.capacity * 3 // 4
-        # Matches within a radius would need their exact distances on float tiles too.
-        cdef Py_ssize_t waste = probe.wasted + (probe.shortlist.count - 4 * self.k if self.k else 0)
-        if waste * self.waste_cost > (rows + self.seen) // 2 + FALLBACK_COST or (
-            crowded and probe.shortlist.count > (self.seen + self.block_rows if self.k else rows) // 5
-        ):
+        # Matches within a radius may only be bunched in these blocks, unless the data is short.
+        cdef Py_ssize_t sampled = self.seen + self.block_rows if self.k else rows
+        if (crowded and probe.shortlist.count > sampled // 5) or self.is_wasteful(probe):
             self.retire(slot)
         elif crowded or not self.search.may_guess:
             for at in range(probe.shortlist.count):
@@ -183,6 +181,17 @@ cdef class ScreenSearcher(Searcher):
             probe.shortlist.count = 0
             self.tighten(slot)
         probe.review_at = self.next_review(probe.shortlist.count)
+
+    cdef inline bint is_wasteful(self, Probe* probe) noexcept nogil:
+        """Whether its needless exact distances, past and to come, cost more than float tiles."""
+        cdef Py_ssize_t rows = self.task.j1 - self.task.j0, count = probe.shortlist.count, at
+        cdef Py_ssize_t spare = ((rows + self.seen) // 2 + FALLBACK_COST) // self.waste_cost
+        spare -= probe.wasted
+        if self.k or count <= spare:
+            return count - 4 * self.k > spare
+        for at in range(count):
+            spare -= probe.shortlist.estimates[at] > probe.bound
+        return spare < 0
 
     cdef inline void enqueue(self, Py_ssize_t slot, Py_ssize_t position) noexcept nogil:
         self.data.fetch(position)
@@ -216,6 +225,8 @@ cdef class ScreenSearcher(Searcher):
             if first:
                 self.narrow(slot)
                 probe.cursor = 0
+                if not probe.retired and self.is_wasteful(probe):
+                    self.retire(slot)
             while probe.cursor < probe.shortlist.count:
                 position = probe.shortlist.positions[probe.cursor]
                 if not start <= position < stop:

@@ -6,11 +6,12 @@ cimport cython
 from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int32_t, uint64_t
 
-from nearwise._kernels.simd cimport VECTOR_BYTES, batch, load, lowest_bit, real, splat
+from nearwise._kernels.simd cimport LANES32, VECTOR_BYTES, batch, load, lowest_bit, real, splat
 
 cdef enum:
     SCANNED_ROWS = 1024  # in a block
-    POOL_SPARE = 64  # a pool holds twice k, and so many more
+    SCANNED_VECTORS = 4  # at a time
+    OVERFILL = SCANNED_VECTORS * LANES32
 
 
 @cython.final
@@ -19,7 +20,7 @@ cdef class FloatTiles(Filter):
         return search.measure.query_block_rows(threads)
 
     cdef Py_ssize_t fewest_queries(self, Search search) noexcept:
-        return 512 if search.measure.data.count > 16384 else 48
+        return search.measure.fewest_queries()
 
     cdef Searcher searcher(self, Search search, Py_ssize_t slots):
         return TileSearcher.create(search, slots)
@@ -45,7 +46,6 @@ cdef class TileSearcher(Searcher):
     cdef bint exact  # the strip's values are those of the pairs
     cdef double leeway  # the most by which an earlier block's reach exceeds this one's
     cdef Neighbor* found
-    cdef Ranker ranker
 
     @staticmethod
     cdef TileSearcher create(Search search, Py_ssize_t slots):
@@ -55,19 +55,18 @@ cdef class TileSearcher(Searcher):
         self.block_rows = measure.data_block_rows(SCANNED_ROWS)
         self.tiles = measure.tiles(self, slots, self.block_rows)
         self.pairs = self.tiles.pairs
-        self.stride = self.block_rows + PADDING
+        self.stride = self.block_rows + OVERFILL
         self.strip = self.allocate(TILE_QUERIES * self.stride * size)
         self.pair_steps = measure.columns + 8
         self.rank = k + search.among_themselves if k else 0
-        self.capacity = min(2 * k, measure.data.count) + POOL_SPARE
-        cdef Py_ssize_t room = round_up(self.capacity + 2 * PADDING, PADDING)
+        cdef Py_ssize_t room = most_offered(min(k, measure.data.count))
+        self.capacity = room - OVERFILL - PADDING
         cdef char* values = <char*>self.allocate(slots * room * size)
         cdef int32_t* positions = <int32_t*>self.allocate(slots * room * sizeof(int32_t))
         self.pools = <Pool*>self.allocate(slots * sizeof(Pool))
         for slot in range(slots):
             self.pools[slot] = Pool(0, values + slot * room * size, positions + slot * room, 0)
         self.found = <Neighbor*>self.allocate(room * sizeof(Neighbor))
-        self.ranker = Ranker.create(room if k <= SORTED_LIST_LIMIT else 0)
         return self
 
     cdef void begin(self) noexcept nogil:
@@ -157,9 +156,11 @@ cdef void scan_tiles(
 cdef inline void pool_values(
     TileSearcher searcher, Py_ssize_t slot, Py_ssize_t start, Py_ssize_t count, real* values
 ) noexcept nogil:
-    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), first = 0, j
+    cdef Py_ssize_t lanes = VECTOR_BYTES // sizeof(real), first = 0, j, v
+    cdef Py_ssize_t capacity = searcher.capacity
     cdef Pool* pool = searcher.pools + slot
     cdef real* pooled = <real*>pool.values
+    cdef int32_t* positions = pool.positions
     cdef Neighbor last = searcher.collector.limits[slot]
     if min(last.first, pool.guess) == INFINITY:
         make_guess(searcher, pool, values, count)
@@ -169,25 +170,27 @@ cdef inline void pool_values(
     ))
     cdef Py_ssize_t size = pool.count
     cdef uint64_t hits
-    splat(<real>NAN).store(values + count)
+    for v in range(SCANNED_VECTORS):
+        splat(<real>NAN).store(values + count + v * lanes)
     while first < count:
-        value = load(values + first)
-        hits = ((value <= bound) & (value != lost_tie)).mask()
-        if hits:
-            while hits:
-                j = first + lowest_bit(hits)
-                hits &= hits - 1
-                pooled[size] = values[j]
-                pool.positions[size] = <int32_t>(start + j)
-                size += 1
-            if size >= searcher.capacity:
-                pool.count = size
-                thin_pool(searcher, slot, pooled)
-                if pool.count > searcher.capacity * 3 // 4 or not searcher.search.may_guess:
-                    empty_pool(searcher, slot, pooled)
-                size = pool.count
-                bound = splat(<real>searcher.bound(slot))
-        first += lanes
+        hits = 0
+        for v in range(SCANNED_VECTORS):
+            value = load(values + first + v * lanes)
+            hits |= ((value <= bound) & (value != lost_tie)).mask() << v * lanes
+        while hits:
+            j = first + lowest_bit(hits)
+            hits &= hits - 1
+            pooled[size] = values[j]
+            positions[size] = <int32_t>(start + j)
+            size += 1
+        if size >= capacity:
+            pool.count = size
+            thin_pool(searcher, slot, pooled)
+            if pool.count > capacity * 3 // 4 or not searcher.search.may_guess:
+                empty_pool(searcher, slot, pooled)
+            size = pool.count
+            bound = splat(<real>searcher.bound(slot))
+        first += SCANNED_VECTORS * lanes
     pool.count = size
     if size and searcher.rank == 0:  # while the rows are in the cache
         empty_pool(searcher, slot, pooled)
@@ -223,27 +226,27 @@ cdef void thin_pool(TileSearcher searcher, Py_ssize_t slot, real* values) noexce
 cdef void empty_pool(TileSearcher searcher, Py_ssize_t slot, real* values) noexcept nogil:
     cdef Pool* pool = searcher.pools + slot
     cdef int32_t* positions = pool.positions
-    cdef Py_ssize_t at, admitted = 0, count = 0
+    cdef Py_ssize_t at, count = pool.count, kept = 0
     cdef Neighbor* found = searcher.found
-    cdef double sign = 1 if searcher.exact else searcher.sign
-    for at in range(pool.count):
-        if searcher.admits(slot, positions[at]) and not searcher.loses_tie(slot, positions[at]):
-            values[admitted] = values[at]
-            positions[admitted] = positions[at]
-            admitted += 1
+    cdef double sign = 1 if searcher.exact else searcher.sign, limit = searcher.limit(slot), key
+    if searcher.search.among_themselves or limit == 0:
+        count = 0
+        for at in range(pool.count):
+            if searcher.admits(slot, positions[at]) and not searcher.loses_tie(slot, positions[at]):
+                values[count] = values[at]
+                positions[count] = positions[at]
+                count += 1
     if not searcher.exact:
         searcher.pairs.distances(
-            searcher.collector.start + slot, run_of(searcher.data, positions, 0, admitted), values
+            searcher.collector.start + slot, run_of(searcher.data, positions, 0, count), values
         )
-    for at in range(admitted):
-        found[count] = Neighbor(sign * values[at], positions[at])
-        count += values[at] == values[at]
-    pool.count = 0
-    if 0 < searcher.search.results.k <= SORTED_LIST_LIMIT:  # to spare the collector's insertions
-        searcher.ranker.order(found, count)
     for at in range(count):
-        searcher.offer(slot, found[at].second, found[at].first)
-    searcher.collector.settle(slot)
+        key = sign * (<float>values[at] if searcher.narrowed else values[at])
+        found[kept] = Neighbor(key, searcher.data.id(positions[at]))
+        kept += key <= limit
+    pool.count = 0
+    if kept:
+        searcher.collector.add_all(slot, found, kept)
 
 
 cdef inline void close_pool(TileSearcher searcher, Py_ssize_t slot, real* values) noexcept nogil:
