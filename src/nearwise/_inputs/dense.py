@@ -276,11 +276,11 @@ def _check_conversion(data: Data, array: Array, name: str) -> None:
         if isinstance(data, Sequence):
             _from_objects(np.array(data, object, ndmin=2), name, None)
         return
-    for place in np.flatnonzero((abs(array) >= _EXACT_INTEGERS).any(axis=0)):
+    for place in np.flatnonzero((abs(array) >= _EXACT_INTEGERS).any(axis=0)).tolist():
         column = frame_column(data, columns, place).reshape(len(array), -1)
         if column.dtype.kind == "O":
             _from_objects(column, name, columns[place : place + 1])
-        check_integers(column, partial(_in_column, name, int(place)))
+        check_integers(column, partial(_in_column, name, place))
 
 
 def _in_column(name: str, column: int, row: int, _: int) -> str:

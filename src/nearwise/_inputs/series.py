@@ -4,7 +4,7 @@ Narwhals reads any of them, but takes longer over a column than a small call's a
 makes an object of every text. So the commonest types are read from their own libraries.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +22,7 @@ def read_columns(frame: Any, name: str) -> Iterator[tuple[Any, Column]]:
     """Of a narwhals frame, with their names."""
     import narwhals
 
+    read: Callable[[Any, str], Column | None]
     native, library = frame.to_native(), frame.implementation
     if library.is_pandas():
         read, columns = _from_pandas, native.items()
@@ -42,7 +43,8 @@ def read_columns(frame: Any, name: str) -> Iterator[tuple[Any, Column]]:
 def _from_pandas(series: Any, place: str) -> Column | None:
     dtype = series.dtype
     if isinstance(dtype, np.dtype):
-        return from_values(np.asarray(series.values), place) if dtype.kind in "fiubmMO" else None
+        plain = dtype.kind in "fiubmMO" and dtype.itemsize <= 8
+        return from_values(np.asarray(series.values), place) if plain else None
     if hasattr(dtype, "pyarrow_dtype"):
         return _from_arrow(series.array.__arrow_array__(), place)
     if dtype.name == "category":
@@ -81,7 +83,7 @@ def _from_polars(series: Any, place: str) -> Column | None:
 
 def _from_arrow(values: Any, place: str) -> Column | None:
     """Narwhals has neither the order of a dictionary nor the nulls inside it."""
-    from pyarrow import types
+    from pyarrow import types  # type: ignore[import-untyped]
 
     kind = values.type
     if types.is_dictionary(kind):
