@@ -29,7 +29,7 @@ def force(monkeypatch):
     """force(name) makes searches use that filter wherever it applies, and float tiles elsewhere."""
 
     def use(name):
-        def choose(space, queries, rows, k, farthest, single=True):
+        def choose(space, queries, rows, k, farthest, single):
             return name if name in space.filters(farthest) else "tiles"
 
         monkeypatch.setattr(_planning, "choose_filter", choose)

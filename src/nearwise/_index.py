@@ -85,7 +85,7 @@ class Index:
         with Progress(progress, len(rows)) as report:
             for segment in segments:
                 count = segment.stop - segment.start
-                name = _planning.choose_filter(space, _planning.MANY, count, 10, False)
+                name = _planning.choose_filter(space, _planning.MANY, count, 10, False, single)
                 if name != "tiles":
                     converted = converted_rows(space, rows, segment, single)
                     kept_filter(name, space, converted, segment, single, crew)

@@ -14,7 +14,7 @@ _PANEL_QUERIES = 32  # and for slicing its bits
 
 
 def choose_filter(
-    space: Space, queries: int, rows: int, k: int, farthest: bool, single: bool = True
+    space: Space, queries: int, rows: int, k: int, farthest: bool, single: bool
 ) -> FilterName:
     """For `queries` that each search `rows` of the data's rows. `k` is 0 in a radius search."""
     usable, columns = space.filters(farthest), space.width

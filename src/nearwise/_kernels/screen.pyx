@@ -66,7 +66,7 @@ cdef class Screen(Filter):
         cdef Schedule schedule = Schedule.__new__(Schedule)
         cdef Packer packer
         cdef list packers = []
-        schedule.add_range(m, 16 * self.block_rows)
+        schedule.add_range(m, min(ceil_div(m, 4 * threads * self.block_rows), 16) * self.block_rows)
         for _ in range(schedule.crew(threads)):
             packer = Packer.__new__(Packer)
             packer.screen = self

@@ -57,6 +57,9 @@ cdef class SparseMeasure(Measure):
         cdef Py_ssize_t rows = SPARSE_BLOCK_ENTRIES // (self.data.row_entries + 1)
         return round_up(max(1, min(rows, most, self.data.count)), 2 * LANES32)
 
+    cdef Py_ssize_t fewest_queries(self) noexcept:
+        return 256
+
     cdef Task matrix_task(self, Py_ssize_t threads) noexcept:
         """Each looks up its queries' entries and inverts its data's, so near squares cost least."""
         cdef Py_ssize_t n = self.queries.count, m = self.data.count
