@@ -1,7 +1,6 @@
 # One worker's exact distances between dense rows: one at a time, or a vector of rows together.
 cimport cython
 from libc.math cimport INFINITY, NAN, isnan
-from libc.stdint cimport int32_t
 
 from nearwise._kernels.simd cimport (
     LANES32, VECTOR_BYTES, batch, load, real, select, splat, vabs, vsqrt
@@ -157,7 +156,7 @@ cdef inline double safe_cosine(double xx, double xy, double yy, real* kind) noex
 
 cdef inline batch[real] safe_totals(Summed* tag, batch[real] totals, bint root) noexcept nogil:
     """Distances, or NaN where a total may be out of range."""
-    cdef double least = FLOAT32.safe_sum if sizeof(real) == 4 else FLOAT64.safe_sum
+    cdef double least = precision_of(<real*>NULL).safe_sum
     cdef batch[real] unsafe = splat(<real>NAN)
     if Summed is Square:
         totals = select(splat(<real>least) <= totals, vsqrt(totals) if root else totals, unsafe)

@@ -3,7 +3,7 @@ cimport cython
 from libc.float cimport DBL_EPSILON, DBL_MAX, DBL_MIN, FLT_EPSILON, FLT_MAX, FLT_MIN
 from libc.math cimport INFINITY, fabs
 
-from nearwise._kernels.simd cimport VECTOR_BYTES
+from nearwise._kernels.simd cimport VECTOR_BYTES, real
 
 
 cdef struct Precision:
@@ -14,6 +14,11 @@ cdef struct Precision:
 
 cdef Precision FLOAT32 = Precision(True, 4, FLT_EPSILON, FLT_MIN, FLT_MAX, 2.0 ** -100)
 cdef Precision FLOAT64 = Precision(False, 8, DBL_EPSILON, DBL_MIN, DBL_MAX, 2.0 ** -960)
+
+
+cdef inline Precision precision_of(const real* kind) noexcept nogil:
+    return FLOAT32 if sizeof(real) == 4 else FLOAT64
+
 
 cdef enum:
     # Filters allow for these errors, in epsilons. docs/bounds.md derives them.
@@ -82,7 +87,9 @@ cdef class Measure:
     cdef bint too_thin(self, Py_ssize_t queries, Py_ssize_t rows) noexcept nogil:
         """Whether loading tiles would cost more than taking the pairs one by one."""
         cdef Py_ssize_t d = self.columns
-        return min(queries, rows) <= (MOST_THIN if d >= 128 else 2 if d >= 32 else 1 if d > 8 else 0)
+        if d <= SERIAL_COLUMNS:
+            return False
+        return min(queries, rows) <= (MOST_THIN if d >= 128 else 2 if d >= 32 else 1)
 
     @cython.final
     cdef Py_ssize_t rows_in_query_block(self, Py_ssize_t row_bytes, Py_ssize_t threads) noexcept:

@@ -15,16 +15,6 @@ template <> inline batch<float>& batch<float>::operator/=(const batch<float>& by
 }
 template <> inline batch<float> sqrt(const batch<float>& v) noexcept { return vsqrtq_f32(v); }
 
-// Kernels count on x86's rule, that with a NaN on either side the result is the second.
-#define NEARWISE_CHOOSE(name, T, test) \
-    template <> inline batch<T> name(const batch<T>& a, const batch<T>& b) noexcept { \
-        return select(test, a, b); \
-    }
-NEARWISE_CHOOSE(min, float, a < b)
-NEARWISE_CHOOSE(min, double, a < b)
-NEARWISE_CHOOSE(max, float, a > b)
-NEARWISE_CHOOSE(max, double, a > b)
-
 // xsimd gathers these bits lane by lane, through memory.
 template <> inline uint64_t batch_bool<float>::mask() const noexcept {
     return vaddvq_u32(vandq_u32(data, uint32x4_t{1, 2, 4, 8}));
@@ -126,6 +116,31 @@ inline words broadcast_long(int64_t bytes) { return as_words(xsimd::batch<int64_
 template <class T> inline xsimd::batch<T> where(xsimd::batch_bool<T> mask, xsimd::batch<T> value) {
     return xsimd::bitwise_cast(mask) & value;  // cheaper than a blend with zero
 }
+
+// With a NaN on either side, these give the second. xsimd leaves that open.
+template <class T> inline xsimd::batch<T> vmin(xsimd::batch<T> a, xsimd::batch<T> b) {
+    return select(a < b, a, b);
+}
+template <class T> inline xsimd::batch<T> vmax(xsimd::batch<T> a, xsimd::batch<T> b) {
+    return select(a > b, a, b);
+}
+#if XSIMD_WITH_SSE2
+#if XSIMD_WITH_AVX512F
+#define NEARWISE_INTRINSIC(name) _mm512_##name
+#elif XSIMD_WITH_AVX
+#define NEARWISE_INTRINSIC(name) _mm256_##name
+#else
+#define NEARWISE_INTRINSIC(name) _mm_##name
+#endif
+#define NEARWISE_CHOOSE(name, T, instruction) \
+    template <> inline xsimd::batch<T> name(xsimd::batch<T> a, xsimd::batch<T> b) { \
+        return NEARWISE_INTRINSIC(instruction)(a.data, b.data); \
+    }
+NEARWISE_CHOOSE(vmin, float, min_ps)
+NEARWISE_CHOOSE(vmin, double, min_pd)
+NEARWISE_CHOOSE(vmax, float, max_ps)
+NEARWISE_CHOOSE(vmax, double, max_pd)
+#endif
 
 inline int count_bits(uint64_t bits) { return int(std::bitset<64>(bits).count()); }
 

@@ -12,7 +12,7 @@ from nearwise._kernels.simd cimport (
 cdef enum:
     FETCH_AHEAD = 8  # rows
     CACHED_BYTES = 1 << 20  # fewer need no fetching
-    PREFETCH_BYTES = 2048  # nor do longer rows, which the processor streams
+    PREFETCH_BYTES = 2048  # so many are worth fetching ahead; the processor streams a longer row
 
 ctypedef fused stored:
     float

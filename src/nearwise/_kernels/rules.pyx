@@ -207,7 +207,7 @@ cdef inline batch[real] finish_sums(
     cdef batch[real] zero = splat(<real>0), endless = splat(<real>INFINITY), value, size
     cdef batch[real] top = sums[0]
     cdef batch[real] total = splat(<real>formula.rule.total)
-    cdef double safe_sum = FLOAT32.safe_sum if sizeof(real) == 4 else FLOAT64.safe_sum
+    cdef double safe_sum = precision_of(<real*>NULL).safe_sum
     cdef batch_bool[real] safe = (splat(<real>safe_sum) <= top) & (top < endless)
     if Tag is Canberra or Tag is ChiSquare:
         value = top + row_terms

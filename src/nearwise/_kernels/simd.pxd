@@ -37,8 +37,6 @@ cdef extern from "primitives.h" namespace "xsimd" nogil:
     batch[T] vlog1p "xsimd::log1p"[T](batch[T])
     batch[T] and_not "xsimd::bitwise_andnot"[T](batch[T], batch[T])  # a & ~b
     batch[T] vasin "xsimd::asin"[T](batch[T])
-    batch[T] vmin "xsimd::min"[T](batch[T], batch[T])
-    batch[T] vmax "xsimd::max"[T](batch[T], batch[T])
     batch[T] fma[T](batch[T], batch[T], batch[T])  # a * b + c
     batch[T] fnma[T](batch[T], batch[T], batch[T])  # c - a * b
     batch[T] select[T](batch_bool[T], batch[T], batch[T])
@@ -79,6 +77,8 @@ cdef extern from "primitives.h" namespace "nearwise" nogil:
     words distance_sums(words, words)
     words broadcast_long(int64_t)
     batch[T] where[T](batch_bool[T], batch[T])  # the value, or else 0
+    batch[T] vmin[T](batch[T], batch[T])
+    batch[T] vmax[T](batch[T], batch[T])
     int lowest_bit(uint64_t)
     int count_bits(uint64_t)
     void prefetch(const void*)

@@ -64,7 +64,8 @@ cdef class StringMeasure(Measure):
         """As near to a square as can be, since RapidFuzz reads both sides anew."""
         cdef Py_ssize_t n = self.queries.count, m = self.data.count
         cdef Py_ssize_t pairs = n * m // (1 if threads == 1 else 2 * threads)
-        cdef Py_ssize_t side = max(<Py_ssize_t>sqrt(<double>pairs), LEAST_SIDE_WORK // self.columns + 4)
+        cdef Py_ssize_t least = LEAST_SIDE_WORK // self.columns + 4
+        cdef Py_ssize_t side = max(<Py_ssize_t>sqrt(<double>pairs), least)
         cdef Py_ssize_t queries = min(side * side // min(side, m), self.query_block_rows(threads))
         cdef Py_ssize_t rows = min(side * side // min(side, n), self.longest_side(self.queries))
         return Task(0, even_share(n, queries, 1), 0, even_share(m, rows, 1), 0)

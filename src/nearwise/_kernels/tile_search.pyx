@@ -11,6 +11,7 @@ from nearwise._kernels.simd cimport LANES32, VECTOR_BYTES, batch, load, lowest_b
 cdef enum:
     SCANNED_ROWS = 1024  # in a block
     SCANNED_VECTORS = 4  # at a time
+    POOLED_STEPS = 30_000_000  # at most, as refining a pool cannot be interrupted
     OVERFILL = SCANNED_VECTORS * LANES32
 
 
@@ -58,9 +59,13 @@ cdef class TileSearcher(Searcher):
         self.stride = self.block_rows + OVERFILL
         self.strip = self.allocate(TILE_QUERIES * self.stride * size)
         self.pair_steps = measure.columns + 8
+        if measure.formula.linear is not None and measure.formula.linear.matrix != NULL:
+            self.pair_steps *= measure.columns
         self.rank = k + search.among_themselves if k else 0
         cdef Py_ssize_t room = most_offered(min(k, measure.data.count))
         self.capacity = room - OVERFILL - PADDING
+        if not self.tiles.exact:
+            self.capacity = min(self.capacity, POOLED_STEPS // self.pair_steps + 1)
         cdef char* values = <char*>self.allocate(slots * room * size)
         cdef int32_t* positions = <int32_t*>self.allocate(slots * room * sizeof(int32_t))
         self.pools = <Pool*>self.allocate(slots * sizeof(Pool))

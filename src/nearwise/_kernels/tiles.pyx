@@ -2,7 +2,6 @@
 cimport cython
 from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan, sqrt
 from libc.stdint cimport uint64_t
-from libc.string cimport memcpy, memset
 
 from nearwise._kernels.simd cimport (
     VECTOR_BYTES, batch, batch_bool, fma, load, prefetch, real, select, splat, vmin, vsqrt
@@ -42,6 +41,7 @@ cdef struct Finish:
     double gain, floor, share, ceiling
     bint root
     double roof
+    double blank  # the value for a zero row, before any link
 
 
 cdef struct Block:
@@ -90,7 +90,7 @@ cdef class DenseTiles(Tiles):
     cdef Finish finish
     cdef bint centred
     cdef const void* centre
-    cdef bint transformed
+    cdef bint transformed, has_blanks
     cdef Block queries, data
     cdef Py_ssize_t stride  # between loaded queries
     cdef Py_ssize_t first_copied  # the slots before it are read where they lie
@@ -130,7 +130,7 @@ cdef class DenseTiles(Tiles):
         cdef Precision precision = self.measure.precision
         self.step = formula.step
         self.chunk = <Py_ssize_t>CHUNK32 if precision.single else <Py_ssize_t>CHUNK64
-        self.finish = Finish(1, 0, 0, INFINITY, formula.root, INFINITY)
+        self.finish = Finish(1, 0, 0, INFINITY, formula.root, INFINITY, formula.blank)
         if formula.step == SQUARE or formula.linear is not None:
             self.finish.floor = precision.safe_sum
         if self.measure.expanded and not formula.unit_rows:
@@ -225,106 +225,6 @@ cdef inline bint sums_exactly(Rows rows) noexcept:
     return rows.view.itemsize <= 2 and rows.columns <= 1 << 18
 
 
-cdef inline const real* tile_row(
-    DenseTiles tiles, Rows rows, Py_ssize_t position, real* buffer, real* term, real* bulk
-) noexcept nogil:
-    """A row as the tiles take it, and its term and bulk for the finish."""
-    cdef Py_ssize_t f, d = rows.columns
-    cdef bint mapped = tiles.measure.formula.linear is not None
-    cdef const real* row = read_row(rows, position, <real*>tiles.unmapped if mapped else buffer)
-    cdef const real* centre = <const real*>tiles.centre
-    cdef double length
-    if not tiles.transformed:
-        return row
-    if tiles.centred:
-        if mapped:
-            map_difference(tiles.measure.formula.linear, row, centre, d, buffer)
-        else:
-            for f in range(d):
-                buffer[f] = row[f] - centre[f]
-        if tiles.measure.formula.step == SQUARE:
-            bulk[0] = <real>dot(buffer, buffer, d)
-        elif tiles.measure.formula.step == LARGEST:
-            bulk[0] = <real>magnitudes(buffer, d).peak
-        else:
-            bulk[0] = <real>fold(<Size*>NULL, buffer, buffer, d)
-        if tiles.step == HIGHER:
-            term[0] = <real>-fold(<Higher*>NULL, buffer, buffer, d)
-        elif tiles.step == PRODUCT:
-            term[0] = bulk[0]
-        return buffer
-    length = to_unit(row, d, buffer)
-    if isnan(length):
-        tiles.pairs.fault[0] = BAD_VALUE
-    if tiles.step == PRODUCT:
-        term[0] = 0.5 if length or tiles.measure.formula.blank == 1 else NAN
-    elif length == 0:
-        term[0] = NAN  # a zero row is not where its chord says: leave it to the pair routine
-    return buffer
-
-
-cdef void size_up(
-    DenseTiles tiles, Block* block, const real* values, Py_ssize_t count
-) noexcept nogil:
-    if not tiles.transformed:
-        block.sizes = magnitudes(values, count)
-        if isnan(block.sizes.peak):
-            tiles.pairs.fault[0] = BAD_VALUE
-
-
-cdef void copy_queries(DenseTiles tiles, Rows queries, real* values) noexcept nogil:
-    """Where they can be read in place, only those from which a tile would run off the end."""
-    cdef Py_ssize_t q, f, d = tiles.measure.columns, count = tiles.i1 - tiles.i0
-    cdef real* terms = <real*>tiles.queries.terms
-    cdef real* bulks = <real*>tiles.queries.bulks
-    cdef bint in_place = not tiles.transformed and tiles.stride == d and is_one_run(queries, values)
-    cdef Py_ssize_t first = max(0, count - TILE_QUERIES + 1) if in_place else 0
-    cdef const real* row
-    cdef real* target
-    tiles.first_copied = first
-    memset(terms, 0, (count + TILE_QUERIES) * sizeof(real))
-    memset(bulks, 0, (count + TILE_QUERIES) * sizeof(real))
-    for q in range(first, count):
-        target = values + (q - first) * tiles.stride
-        row = tile_row(tiles, queries, tiles.i0 + q, target, terms + q, bulks + q)
-        if row != target:
-            memcpy(target, row, d * sizeof(real))
-        for f in range(d, tiles.stride):
-            target[f] = 0
-    memset(
-        values + (count - first) * tiles.stride, 0, (TILE_QUERIES - 1) * tiles.stride * sizeof(real)
-    )
-    row = <const real*>queries.address(tiles.i0) if in_place else values
-    size_up(tiles, &tiles.queries, row, count * tiles.stride)
-
-
-cdef void pack_panels(DenseTiles tiles, real* panels) noexcept nogil:
-    cdef Py_ssize_t width = PANEL_BYTES // sizeof(real), d = tiles.measure.columns, j, lane
-    cdef Py_ssize_t count = tiles.j1 - tiles.j0, padded = round_up(count, width)
-    cdef real* terms = <real*>tiles.data.terms
-    cdef real* bulks = <real*>tiles.data.bulks
-    cdef const real* rows[PANEL_FLOATS]
-    cdef bint in_place = not tiles.transformed and has_type(tiles.measure.data, panels)
-    memset(terms, 0, padded * sizeof(real))
-    memset(bulks, 0, padded * sizeof(real))
-    for j in range(padded):
-        lane = j % width
-        if j < count and in_place:
-            rows[lane] = <const real*>tiles.measure.data.address(tiles.j0 + j)
-        elif j < count:
-            rows[lane] = tile_row(
-                tiles, tiles.measure.data, tiles.j0 + j, <real*>tiles.staged + lane * d,
-                terms + j, bulks + j
-            )
-        else:  # the last row fills its panel
-            rows[lane] = rows[lane - 1]
-            terms[j] = terms[j - 1]
-            bulks[j] = bulks[j - 1]
-        if lane == width - 1:
-            transpose(&rows[0], d, panels + (j - lane) * d)
-    size_up(tiles, &tiles.data, panels, padded * d)
-
-
 cdef inline void fill_by_step(
     DenseTiles tiles, Py_ssize_t i, Py_ssize_t count, Py_ssize_t first, real* out, Py_ssize_t stride
 ) noexcept nogil:
@@ -382,6 +282,9 @@ cdef inline bint finish_tile(
             safe = (fma(share, bulks, floor) <= value) & (value < splat(<real>finish.roof))
             safe_lanes &= safe.mask()
             sums[2 * q + v] = select(safe, vmin(value, ceiling), splat(<real>NAN))
+    for v in range(TILE_VECTORS if tiles.has_blanks else 0):
+        terms = splat(query_terms[v // 2]) + load(data_terms + v % 2 * lanes)
+        sums[v] = select(terms < splat(<real>BLANK_TERM), sums[v], splat(<real>finish.blank))
     for v in range(TILE_VECTORS if tiles.measure.formula.link != NO_LINK else 0):
         value = linked(tiles.measure.formula.link, tiles.measure.formula.gain, sums[v])
         sums[v] = select(sums[v] == sums[v], value, sums[v])

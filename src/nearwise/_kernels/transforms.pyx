@@ -6,7 +6,7 @@ from nearwise._kernels.simd cimport LANES64, doubles, load, splat, vmax
 
 import numpy as np
 
-cdef double NEAR_ONE = 2.0 ** 40  # rows that peak within this factor of 1 are left as they are
+cdef double NEAR_ONE = 2.0 ** 40  # rows within this factor of 1 in size are left as they are
 cdef double LEAST_HALF = 2.0 ** -126  # stands in for 0, so every logarithm is finite in float32
 
 
