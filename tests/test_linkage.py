@@ -157,6 +157,20 @@ def test_few_columns_keep_scipys_order_at_any_magnitude(shape, scale):
     assert_same(nw.linkage(rows * scale), hierarchy.linkage(rows) * [1, 1, scale, 1])
 
 
+@pytest.mark.parametrize("columns", [1, 2])
+def test_boxes_sort_in_pieces(by_boxes, monkeypatch, columns):
+    monkeypatch.setattr(box_tree, "_SORTED_ROWS", 7)
+    rows = blobs(300, columns, 3)
+    assert_same(nw.linkage(rows), hierarchy.linkage(rows))
+
+
+def test_among_copies_a_row_is_not_judged_against_itself(without_matrix):
+    rows = np.vstack([np.eye(3), np.zeros((20, 3))])
+    assert not nw.linkage(rows, metric="dot")[:, 2].any()
+    with pytest.raises(ValueError, match="rows 0 and 1 is undefined"):
+        nw.linkage([[1, 1, 1], *[[1, 2, 4]] * 20], metric="correlation")
+
+
 def test_equal_rows_that_are_not_at_zero_are_not_copies(without_matrix):
     rows = np.repeat([[0.0, 0], [1, 2], [2, 1]], 20, axis=0)
     assert_same_cuts(nw.linkage(rows, metric="cosine"), hierarchy.linkage(nw.pdist(rows, "cosine")))

@@ -3,11 +3,14 @@
 import numpy as np
 
 from nearwise._cluster.bridge import Items
+from nearwise._inputs.dense import slices
 from nearwise._kernels import engine
 from nearwise._options import Progress, choose_threads
 from nearwise._types import Array
 
 _LEAF_ROWS = 16
+_MOST_ROWS = 2**31 - 1  # boxes number their rows in 32 bits
+_SORTED_ROWS = 1 << 19  # at a time, so that Ctrl-C is heard
 _ROW_WORK = 400  # of a search, in column steps
 _SQUARABLE = 1e-130, 1e150  # values of these sizes have differences that square safely
 # Measured limits. Otherwise a matrix or lists of neighbours are faster.
@@ -20,20 +23,33 @@ def box_spanning_tree(items: Items, merges: Array, report: Progress) -> bool:
     if items.array is None:
         return False
     n, columns = items.array.shape
-    if columns > engine.MOST_FOREST_COLUMNS or n < _ROWS_PER_COLUMN * columns:
+    if columns > engine.MOST_FOREST_COLUMNS or not _ROWS_PER_COLUMN * columns <= n <= _MOST_ROWS:
         return False
     if (rows := items.plain_vectors()) is None or not _is_squarable(rows):
         return False
     edges = _edges_along(items, rows[:, 0]) if columns == 1 else _box_edges(items, rows, report)
-    if edges is not None:
-        edges.take(edges[:, 2].argsort(), axis=0, out=merges, mode="clip")
-    return edges is not None
+    if edges is None:
+        return False
+    order = _rising_order(edges[:, 2])
+    for part in slices(merges):
+        edges.take(order[part], axis=0, out=merges[part], mode="clip")
+    return True
+
+
+def _rising_order(keys: Array) -> Array:
+    if len(keys) <= _SORTED_ROWS:
+        return keys.argsort()
+    order = keys.argpartition(middle := len(keys) // 2)
+    for half in order[:middle], order[middle:]:
+        half[:] = half[_rising_order(keys[half])]
+    return order
 
 
 def _edges_along(items: Items, column: Array) -> Array:
-    order, edges = column.argsort(), np.empty((len(column) - 1, 4))
-    edges[:, 0], edges[:, 1] = order[:-1], order[1:]
-    edges[:, 2] = items.paired(order[:-1], order[1:])
+    order, edges = _rising_order(column), np.empty((len(column) - 1, 4))
+    for part in slices(edges):
+        a, b = order[:-1][part], order[1:][part]
+        edges[part, 0], edges[part, 1], edges[part, 2] = a, b, items.paired(a, b)
     return edges
 
 
@@ -57,5 +73,6 @@ def _box_edges(items: Items, rows: Array, report: Progress) -> Array | None:
 def _is_squarable(rows: Array) -> bool:
     if rows.dtype != np.float64:
         return True
-    sizes, (least, most) = abs(rows), _SQUARABLE
-    return bool(sizes.max() <= most and not sizes[sizes < least].any())
+    least, most = _SQUARABLE
+    parts = (abs(rows[part]) for part in slices(rows))
+    return all(sizes.max() <= most and not sizes[sizes < least].any() for sizes in parts)

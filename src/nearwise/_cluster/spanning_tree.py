@@ -62,7 +62,8 @@ def _list_neighbours(
         rows = np.flatnonzero(allow)
         distances[rows], found = items.knn(k, rows, allow, progress=measuring)
         ids[rows] = np.where(found == PADDING, rows[:, np.newaxis], found)
-    check_distances(np.where(distances == np.inf, 0, distances), lambda at: (at // k, ids.flat[at]))
+    ignored = (distances == np.inf) | (ids == np.arange(n)[:, np.newaxis])
+    check_distances(np.where(ignored, 0, distances), lambda at: (at // k, ids.flat[at]))
     return ids, distances, allow
 
 
@@ -71,14 +72,16 @@ def _find_copies(items: Items) -> tuple[Array, Array]:
     """Dense rows that equal an earlier one and are at 0 from it, and that one."""
     if (rows := items.array) is None or items.space.kind != "dense":
         return np.empty(0, int), np.empty(0, int)
-    keys = np.einsum("ij,j->i", rows, np.random.default_rng(0).random(rows.shape[1]))
+    direction = np.random.default_rng(0).random(rows.shape[1])
+    keys = np.concatenate([np.einsum("ij,j->i", rows[part], direction) for part in slices(rows)])
     order = keys.argsort(kind="stable")
     firsts, lengths = equal_runs(keys[np.newaxis, order])
     originals = order[firsts].repeat(lengths)
     copies, originals = order[order != originals], originals[order != originals]
-    same = items.paired(copies, originals) == 0
+    same = np.empty(len(copies), bool)
     for part in slices(rows[: len(copies)]):
-        same[part] &= (rows[copies[part]] == rows[originals[part]]).all(axis=1)
+        a, b = copies[part], originals[part]
+        same[part] = (rows[a] == rows[b]).all(axis=1) & (items.paired(a, b) == 0)
     return copies[same], originals[same]
 
 
