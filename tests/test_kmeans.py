@@ -176,6 +176,34 @@ def test_a_passing_outlier_leaves_no_trace_in_a_centre(form):
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_nor_do_several_whose_rounding_errors_dwarf_the_rest(form):
+    rows = np.array([0.1, 0.2, 0.4, 1.36e30, 1.47e30, 1.44e30, *[1.6e30] * 5])[:, np.newaxis]
+    found = nw.kmeans(form(rows), 2, init=[[0], [3e30]])
+    np.testing.assert_allclose(found.centres.ravel(), [0.7 / 3, rows[3:].mean()], 1e-15)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_nor_do_heavy_rows(form):
+    rows = np.array([[20.0], [11], [9], [8], [22], [24], [24], [3]])
+    weights = np.array([1, 1e40, 1, 1, 1e40, 1e20, 1e20, 1])
+    found = nw.kmeans(form(rows), 3, init=[[17], [0], [4]], sample_weight=weights)
+    assert found.converged
+    np.testing.assert_allclose(found.centres, lloyd(rows, found.centres, weights, 1)[0], 1e-15)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("scale", "weight"), [(0, 900), (-800, -400), (800, -900), (-400, 900)])
+def test_weights_of_any_magnitude(form, scale, weight):
+    rows, weights = blobs(100, 3), np.random.default_rng(1).random(100)
+    centres, labels, distortion = nw.kmeans(form(rows), 5, sample_weight=weights, tol=1e-4)
+    rows, weights = np.ldexp(rows, scale), np.ldexp(weights, weight)
+    found = nw.kmeans(form(rows), 5, sample_weight=weights, tol=1e-4)
+    assert_identical(found[:2], (np.ldexp(centres, scale), labels))
+    expected = np.ldexp(distortion, 2 * scale + weight)
+    assert found.distortion == pytest.approx(expected, rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_empty_clusters_take_the_costliest_rows(form):
     rows = form([[0.0], [1], [2], [50], [90]])
     found = nw.kmeans(rows, 3, init=[[1], [1000], [2000]])

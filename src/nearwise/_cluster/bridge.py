@@ -107,6 +107,12 @@ def _as_csr(rows: Sparse) -> Any:
     return csr_array((rows.values, rows.columns, indptr), rows.shape)
 
 
+def sparse_rows(matrix: Any) -> engine.Rows:
+    """A tidy CSR array of floats, as the kernels take it."""
+    rows = Sparse.from_tidy(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])
+    return engine.Rows(rows.spans, None, 0, rows.entries(), rows.row_entries)
+
+
 def fitted_rows(index: Index) -> Any:
     """Rows that are at the same distances as those that the index was given."""
     space, (rows, _), _, _ = index._contents

@@ -1,5 +1,6 @@
 """k-means."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -123,6 +124,7 @@ def find_clusters(
         rows, blank = _directions(given, working_type)
         blank_weight = float(weights[blank].sum())
         weights[blank] = 0  # such a row is at 1 from any centre
+    weight_exponent = 0 if sample_weight is None else _bring_near_one(weights)
     settings.check(weights)
     require_memory(k * columns * _BYTES_PER_CENTRE_VALUE, "the centres", "Lower k.")
     if not isinstance(init, str):
@@ -132,8 +134,9 @@ def find_clusters(
     kind = SparseVectors if is_sparse(rows) else DenseVectors
     vectors = kind(rows, weights, working_type, on_sphere, threads)
     run = best_run(vectors, init, settings, tol and tol * vectors.variance())
-    labels, distortion = run.labels, run.cost * vectors.unit * vectors.unit
+    labels, exponent = run.labels, weight_exponent + 2 * (math.frexp(vectors.unit)[1] - 1)
     with np.errstate(over="ignore"):
+        distortion = float(np.ldexp(run.cost, exponent))
         centres = run.centres.astype(result_type, copy=False)
     if on_sphere or result_type != working_type:  # near ties go by the metric and these centres
         metric = "cosine" if on_sphere else "euclidean"
@@ -141,6 +144,13 @@ def find_clusters(
     if on_sphere:
         distortion = distortion / 2 + blank_weight
     return Clusters(centres, labels, distortion, run.iterations, run.converged)
+
+
+def _bring_near_one(weights: Array) -> int:
+    """In place, so that weighted sums neither overflow nor vanish. Returns the power of 2 taken."""
+    exponent = math.frexp(weights.max(initial=0))[1] - 1
+    np.ldexp(weights, -exponent, out=weights)
+    return exponent
 
 
 def _read_centres(init: Data, shape: tuple[int, int], dtype: np.dtype[Any], columns: Any) -> Array:

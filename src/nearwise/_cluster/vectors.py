@@ -189,7 +189,7 @@ class SparseVectors(Vectors):
 
     def prepare(self) -> None:
         (n, columns), k = self.rows.shape, len(self.present)
-        rows = engine.CsrRows(self.rows)
+        rows = bridge.sparse_rows(self.rows)
         self.crew = choose_threads(self.threads, (self.rows.nnz + n + columns) * (k + 8))
         self.sums = engine.ClusterSums(rows, columns, self.weights, k)
         self.assignment = engine.SparseAssignment(rows, engine.Rows(self.present))

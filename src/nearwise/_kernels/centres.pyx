@@ -1,5 +1,6 @@
 # k-means' centres: judging candidates for the first ones, and moving them to their clusters' means.
 cimport cython
+from libc.math cimport NAN, isnan
 from libc.string cimport memcpy
 
 from nearwise._kernels.simd cimport VECTOR_BYTES, batch, fma, load, real, reduce_add, splat, vmin
@@ -41,11 +42,10 @@ def move_centres(
     ClusterSums sums, Rows centres, bint on_sphere, double[::1] drifts, Py_ssize_t threads
 ):
     """To the means, or their directions. A centre without one stays where it is."""
-    cdef Schedule schedule = Schedule.__new__(Schedule)
+    cdef Py_ssize_t k = centres.count, cluster
     cdef Mover mover
     cdef list movers = []
-    schedule.add_range(centres.count, 1)
-    for _ in range(schedule.crew(threads)):
+    for _ in range(min(threads, k)):
         mover = Mover.__new__(Mover)
         mover.sums = sums
         mover.centres = centres
@@ -54,7 +54,19 @@ def move_centres(
         mover.total = <double*>mover.allocate(sums.sums.shape[3] * sizeof(double))
         mover.mean = mover.allocate(3 * centres.columns * sizeof(double))
         movers.append(mover)
-    schedule.run(movers, None)
+    run_movers(movers, range(k))
+    cdef list worn = [cluster for cluster in range(k) if isnan(drifts[cluster])]
+    if worn:
+        sums.renew(worn, threads)
+        run_movers(movers, worn)
+
+
+cdef int run_movers(list movers, clusters) except -1:
+    cdef Schedule schedule = Schedule.__new__(Schedule)
+    cdef Py_ssize_t cluster
+    for cluster in clusters:
+        schedule.add(Task(cluster, cluster + 1, 0, 1, 0), 1, 1)
+    return schedule.run(movers, None)
 
 
 @cython.final
@@ -63,7 +75,7 @@ cdef class Mover(Worker):
     cdef ClusterSums sums
     cdef Rows centres
     cdef bint on_sphere
-    cdef double* drifts
+    cdef double* drifts  # NaN where the sums must be renewed first
     cdef double* total
     cdef void* mean  # then two spare rows
 
@@ -73,7 +85,9 @@ cdef class Mover(Worker):
             self.drifts[cluster] = 0
             return True
         self.sums.add_parts(cluster, self.total)
-        if self.centres.view.itemsize == 4:
+        if self.sums.is_worn(cluster, self.total):
+            self.drifts[cluster] = NAN
+        elif self.centres.view.itemsize == 4:
             self.drifts[cluster] = move_centre(self, <float*>self.centres.address(cluster))
         else:
             self.drifts[cluster] = move_centre(self, <double*>self.centres.address(cluster))

@@ -1,6 +1,6 @@
 # The sum of each cluster's rows, kept up to date as rows change cluster.
 #
-# Every sum carries its rounding errors, so a row that leaves takes away exactly what it brought.
+# Every sum carries its rounding errors, so a row that leaves takes away what it brought.
 # Rows are summed in parts that do not depend on the number of threads, each part in row order.
 cimport cython
 from libc.stdint cimport int32_t, int64_t
@@ -19,23 +19,28 @@ cdef enum:
     SUM_BATCH_VALUES = 256
     SAME_RUN = 64  # labels compared at once
 
+# The errors are themselves rounded, by about eps^2 of the largest sum so far. A sum that has fallen
+# below this share of that is made afresh, long before its digits are at risk.
+cdef double WORN_SHARE = 2.0 ** -30
+
 
 @cython.final
 cdef class ClusterSums:
-    """Of `Rows` or `CsrRows`. `members` counts each cluster's rows of positive weight."""
-    cdef object rows
+    """Of dense or sparse rows. `members` counts each cluster's rows of positive weight."""
+    cdef Rows rows
     cdef Py_ssize_t columns
     cdef const double[::1] weights
     cdef int32_t[::1] counted  # the labels that the sums reflect; -1 at first
     cdef double[:, :, :, ::1] sums  # part, cluster, sum or error, column; then the weight
     cdef int64_t[:, ::1] counts
+    cdef double[:, ::1] peaks  # by cluster: the largest sum of any column so far, and of weights
     cdef Py_ssize_t part_rows, step_rows
     cdef int64_t[::1] sizes
     cdef readonly object members
 
-    def __init__(self, rows, Py_ssize_t columns, weights, Py_ssize_t k):
+    def __init__(self, Rows rows, Py_ssize_t columns, weights, Py_ssize_t k):
         cdef Py_ssize_t n = len(weights), parts = 1
-        cdef Py_ssize_t values = (<CsrRows>rows).row_entries if type(rows) is CsrRows else columns
+        cdef Py_ssize_t values = columns if rows.entries is None else rows.row_entries + 1
         cdef Py_ssize_t least = PART_ROWS_PER_CLUSTER * k * columns // values
         least = max(least, <Py_ssize_t>PART_ROWS)
         while parts < MOST_PARTS and 2 * parts * least <= n:
@@ -48,6 +53,7 @@ cdef class ClusterSums:
         self.counted = np.full(n, -1, np.int32)
         self.sums = np.zeros((parts, k, 2, round_up(columns + 1, LANES64)))
         self.counts = np.zeros((parts, k + CACHE_LINE // 8), np.int64)
+        self.peaks = np.zeros((k, 2))
         self.sizes = self.members = np.zeros(k, np.int64)
 
     def update(self, const int32_t[::1] labels, Py_ssize_t threads):
@@ -58,7 +64,7 @@ cdef class ClusterSums:
         cdef list summers = []
         schedule.add(Task(0, n, 0, k, 0), self.part_rows, clusters)
         for _ in range(schedule.crew(threads)):
-            summer = (SparseSummer if type(self.rows) is CsrRows else DenseSummer)(self)
+            summer = (DenseSummer if self.rows.entries is None else SparseSummer)(self)
             summer.labels = &labels[0]
             summers.append(summer)
         schedule.run(summers, None)
@@ -77,6 +83,23 @@ cdef class ClusterSums:
             sums = &self.sums[part, cluster, 0, 0]
             for f in range(width if self.counts[part, cluster] else 0):
                 total[f] += sums[f] + sums[width + f]
+
+    cdef bint is_worn(self, Py_ssize_t cluster, const double* total) noexcept nogil:
+        """Whether far larger rows or weights have passed through this total."""
+        cdef double size = magnitudes(total, self.columns).peak, weight = total[self.columns]
+        cdef double* peaks = &self.peaks[cluster, 0]
+        peaks[0] = max(peaks[0], size)
+        peaks[1] = max(peaks[1], weight)
+        return size < WORN_SHARE * peaks[0] or weight < WORN_SHARE * peaks[1]
+
+    cdef int renew(self, list clusters, Py_ssize_t threads) except -1:
+        labels = np.array(self.counted)
+        np.asarray(self.counted)[np.isin(labels, clusters)] = -1
+        np.asarray(self.sums)[:, clusters] = 0
+        np.asarray(self.counts)[:, clusters] = 0
+        np.asarray(self.peaks)[clusters] = 0
+        self.update(labels, threads)
+        return 0
 
 
 @cython.internal
@@ -131,10 +154,10 @@ cdef class Summer(Worker):
 @cython.final
 @cython.internal
 cdef class SparseSummer(Summer):
-    cdef Csr csr
+    cdef EntryArrays entries
 
     def __cinit__(self, ClusterSums totals):
-        self.csr = (<CsrRows>totals.rows).csr
+        self.entries = (<Entries?>totals.rows.entries).arrays
 
     cdef void move_all(self, Py_ssize_t count) noexcept nogil:
         cdef int64_t row
@@ -145,15 +168,16 @@ cdef class SparseSummer(Summer):
             self.add(weight, row, self.tally(self.labels[row], 1, weight))
 
     cdef inline void add(self, double weight, Py_ssize_t row, double* sums) noexcept nogil:
-        cdef Csr csr = self.csr
+        cdef EntryArrays entries = self.entries
+        cdef const Span* span = span_at(self.totals.rows, row)
         cdef Py_ssize_t at, width = self.width
         cdef double term
         if sums == NULL:
             return
         add_with_error(sums + self.totals.columns, width, weight)
-        for at in range(csr.starts[row], csr.starts[row + 1]):
-            term = weight * get_real(csr.values, at, csr.single)
-            add_with_error(sums + csr_column(csr, at), width, term)
+        for at in range(span.start, span.stop):
+            term = weight * value_at(&entries, at)
+            add_with_error(sums + column_at(&entries, at), width, term)
 
 
 cdef inline void add_with_error(double* total, Py_ssize_t width, double term) noexcept nogil:

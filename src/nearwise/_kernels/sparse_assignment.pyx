@@ -34,8 +34,8 @@ cdef class SparseAssignment:
     With m entries in x, the terms are off by at most (m + 40) eps (|x|^2 + |c|^2) together:
     m eps / 2 of |x|^2 and of 2 |x.c| <= |x|^2 + |c|^2, and under 32 eps of |c|^2 from `dot`.
     """
-    cdef CsrRows rows
-    cdef Rows centres
+    cdef Rows rows, centres
+    cdef EntryArrays entries
     cdef double[::1] table  # the centres, column by column
     cdef double[::1] lengths  # squared; infinite after the last centre
     cdef double longest
@@ -44,8 +44,9 @@ cdef class SparseAssignment:
     cdef uint8_t[::1] trust
     cdef readonly object labels, distances, doubts
 
-    def __init__(self, CsrRows rows, Rows centres):
+    def __init__(self, Rows rows, Rows centres):
         self.rows = rows
+        self.entries = (<Entries?>rows.entries).arrays
         self.centres = centres
         self.table = np.zeros(centres.count * centres.columns + CENTRE_BLOCK)
         self.lengths = np.full(round_up(centres.count, CENTRE_BLOCK), INFINITY)
@@ -112,23 +113,26 @@ cdef class SparseAssigner(SparseAssignmentWorker):
     cdef Py_ssize_t row
 
     cdef bint advance(self) noexcept nogil:
-        cdef Csr csr = self.assignment.rows.csr
+        cdef const EntryArrays* entries = &self.assignment.entries
+        cdef const Span* span
         cdef Py_ssize_t row = self.row if self.step else self.task.i0, work = 0
         while row < self.task.i1 and work < SPARSE_STEP_WORK:
-            if csr.single:
-                assign_sparse_row(self.assignment, csr, <const float*>csr.values, row)
+            span = span_at(self.assignment.rows, row)
+            if entries.single:
+                assign_sparse_row(self.assignment, span, <const float*>entries.values, row)
             else:
-                assign_sparse_row(self.assignment, csr, <const double*>csr.values, row)
-            work += (csr.starts[row + 1] - csr.starts[row] + 1) * self.assignment.lengths.shape[0]
+                assign_sparse_row(self.assignment, span, <const double*>entries.values, row)
+            work += (span.stop - span.start + 1) * self.assignment.lengths.shape[0]
             row += 1
         self.row = row
         return row == self.task.i1
 
 
 cdef inline void assign_sparse_row(
-    SparseAssignment assignment, Csr csr, const real* values, Py_ssize_t row
+    SparseAssignment assignment, const Span* span, const real* values, Py_ssize_t row
 ) noexcept nogil:
     cdef Py_ssize_t k = assignment.centres.count, first = 0, v
+    cdef EntryArrays entries = assignment.entries
     cdef const double* table = &assignment.table[0]
     cdef doubles products[CENTRE_VECTORS]
     cdef doubles endless = splat(<double>INFINITY), least = endless, second = endless, score
@@ -136,11 +140,11 @@ cdef inline void assign_sparse_row(
     cdef double own = 0
     while first < k:
         if k - first <= LANES64:  # a constant count keeps the sums in registers
-            own = sum_entries(csr, values, row, table + first, k, 1, products)
+            own = sum_entries(&entries, span, values, table + first, k, 1, products)
         elif k - first <= 2 * LANES64:
-            own = sum_entries(csr, values, row, table + first, k, 2, products)
+            own = sum_entries(&entries, span, values, table + first, k, 2, products)
         else:
-            own = sum_entries(csr, values, row, table + first, k, CENTRE_VECTORS, products)
+            own = sum_entries(&entries, span, values, table + first, k, CENTRE_VECTORS, products)
         for v in range(CENTRE_VECTORS):
             score = load(&assignment.lengths[first + v * LANES64]) - (products[v] + products[v])
             nearest = select(score < least, centres, nearest)
@@ -154,13 +158,13 @@ cdef inline void assign_sparse_row(
     assignment.nearest[row] = <int32_t>label
     assignment.least[row] = sqrt(own + best)
     assignment.trust[row] = judge_label(
-        own + assignment.longest, csr.starts[row + 1] - csr.starts[row], own + best, lead
+        own + assignment.longest, span.stop - span.start, own + best, lead
     )
 
 
 cdef inline double sum_entries(
-    Csr csr, const real* values, Py_ssize_t row, const double* table, Py_ssize_t k,
-    Py_ssize_t vectors, doubles* products
+    const EntryArrays* entries, const Span* span, const real* values, const double* table,
+    Py_ssize_t k, Py_ssize_t vectors, doubles* products
 ) noexcept nogil:
     """A row's products with so many vectors of centres. Returns that with itself."""
     cdef doubles sums[CENTRE_VECTORS]
@@ -169,10 +173,10 @@ cdef inline double sum_entries(
     cdef Py_ssize_t at, v
     for v in range(CENTRE_VECTORS):
         sums[v] = splat(<double>0)
-    for at in range(csr.starts[row], csr.starts[row + 1]):
+    for at in range(span.start, span.stop):
         value = values[at]
         own += value * value
-        column = table + csr_column(csr, at) * k
+        column = table + column_at(entries, at) * k
         for v in range(vectors):
             sums[v] = fma(splat(value), load(column + v * LANES64), sums[v])
     for v in range(CENTRE_VECTORS):
