@@ -44,6 +44,28 @@ def test_unknown_instruction_set(run_python):
 
 
 @linux_only
+@linux_only
+@pytest.mark.parametrize(
+    ("given", "spins"),
+    [({}, "5000"), ({"GOMP_SPINCOUNT": "77"}, "77"), ({"OMP_WAIT_POLICY": "passive"}, "0")],
+)
+def test_idle_threads_spin_briefly_unless_the_user_says(given, spins, run_python):
+    program = f"""
+        import os
+        os.dup2(1, 2)
+        for name in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY"):
+            os.environ.pop(name, None)
+        os.environ.update({given}, OMP_DISPLAY_ENV="verbose")
+        before = dict(os.environ)
+        import nearwise
+        assert os.environ == before
+    """
+    shown = run_python(program)
+    if "GOMP_SPINCOUNT" not in shown:
+        pytest.skip("this build does not use libgomp")
+    assert f"GOMP_SPINCOUNT = '{spins}'" in shown
+
+
 def test_thread_count_follows_the_environment(run_python):
     assert run_python("import nearwise; nearwise.show_config()", OMP_NUM_THREADS="3")[-2:] == " 3"
     pinned = """

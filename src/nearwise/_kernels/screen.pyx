@@ -104,7 +104,9 @@ cdef class Screen(Filter):
             1 + PREFETCH_BYTES // (self.frame.columns * search.measure.data.view.itemsize),
         )
         searcher.capacity = capacity
-        searcher.waste_cost = 6 + 4000 // (self.frame.columns * search.measure.precision.size + 40)
+        searcher.waste_cost = 6 + (4000 + 4000 * search.measure.formula.unit_rows) // (
+            self.frame.columns * search.measure.precision.size + 40
+        )
         # An estimate's errors add up at random, and the k-th estimate averages over its neighbours.
         searcher.guess_share = min(1.0, 2.5 / sqrt(self.frame.columns * sqrt(1 + searcher.k / 4.0)))
         searcher.rounding_share = 3 * search.measure.relative_slack() + CODE_SLACK

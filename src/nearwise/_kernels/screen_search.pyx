@@ -172,7 +172,7 @@ cdef class ScreenSearcher(Searcher):
         cdef bint crowded = probe.shortlist.count > self.capacity * 3 // 4
         # Matches within a radius may only be bunched in these blocks, unless the data is short.
         cdef Py_ssize_t sampled = self.seen + self.block_rows if self.k else rows
-        if (crowded and probe.shortlist.count > sampled // 5) or self.is_wasteful(probe):
+        if self.is_wasteful(probe, crowded) or (crowded and probe.shortlist.count > sampled // 5):
             self.retire(slot)
         elif crowded or not self.search.may_guess:
             for at in range(probe.shortlist.count):
@@ -182,11 +182,13 @@ cdef class ScreenSearcher(Searcher):
             self.tighten(slot)
         probe.review_at = self.next_review(probe.shortlist.count)
 
-    cdef inline bint is_wasteful(self, Probe* probe) noexcept nogil:
+    cdef inline bint is_wasteful(self, Probe* probe, bint crowded) noexcept nogil:
         """Whether its needless exact distances, past and to come, cost more than float tiles."""
         cdef Py_ssize_t rows = self.task.j1 - self.task.j0, count = probe.shortlist.count, at
-        cdef Py_ssize_t spare = ((rows + self.seen) // 2 + FALLBACK_COST) // self.waste_cost
-        spare -= probe.wasted
+        # The screen itself costs a third of the tiles. Early blocks get an allowance, as their
+        # bounds are loose. Distances taken before the end miss the cache, and cost double.
+        cdef Py_ssize_t spare = (2 * self.seen // 3 + rows // 5 + FALLBACK_COST) // self.waste_cost
+        spare = (spare - 2 * probe.wasted) // (2 if crowded else 1)
         if self.k or count <= spare:
             return count - 4 * self.k > spare
         for at in range(count):
@@ -225,7 +227,7 @@ cdef class ScreenSearcher(Searcher):
             if first:
                 self.narrow(slot)
                 probe.cursor = 0
-                if not probe.retired and self.is_wasteful(probe):
+                if not probe.retired and self.is_wasteful(probe, False):
                     self.retire(slot)
             while probe.cursor < probe.shortlist.count:
                 position = probe.shortlist.positions[probe.cursor]
