@@ -233,3 +233,22 @@ def test_bad_input():
 def test_jaccard_at_a_round_radius(shared, size, radius):
     rows = np.arange(size) < np.array([[shared], [size]])
     assert nw.within(rows, radius=radius, metric="jaccard").distances.tolist() == [radius] * 2
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "chebyshev"])
+def test_rows_without_weight(metric):
+    rows = np.zeros((4, 2000))
+    rows[0, 0], rows[1, :2], rows[2, 2] = 5, (3, 4), 1e-170
+    w = np.ones(2000)
+    w[0] = 0
+    found = nw.cdist(sparse.csr_array(rows), None, metric, w=w)
+    assert_allclose(found[[0, 3]], [[0, 4, 1e-170, 0]] * 2, rtol=1e-12)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean", "chebyshev", "canberra"])
+def test_blocks_of_few_very_long_rows(metric):
+    rows = np.random.default_rng(0).standard_normal((11, 30_000))
+    docs = sparse.csr_array(rows)
+    matrix = nw.cdist(docs, None, metric)
+    assert_allclose(matrix, distance.cdist(rows, rows, metric), rtol=1e-12, atol=1e-14)
+    assert_same(nw.knn(docs, docs, 4, metric), oracle.ranked(matrix, 4))

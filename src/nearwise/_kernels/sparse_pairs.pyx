@@ -105,6 +105,7 @@ cdef struct RowMerge:
 cdef class SparsePairs(Pairs):
     cdef EntryArrays queries, data
     cdef Growing gathered
+    cdef Py_ssize_t* unclocked  # the worker's
 
     @staticmethod
     cdef SparsePairs create(Measure measure, Worker worker):
@@ -113,6 +114,7 @@ cdef class SparsePairs(Pairs):
         self.queries = (<Entries?>measure.queries.entries).under(measure.formula)
         self.data = (<Entries?>measure.data.entries).under(measure.formula)
         self.gathered = Growing()
+        self.unclocked = &worker.unclocked
         return self
 
     cdef double distance(self, Py_ssize_t query, Py_ssize_t position) noexcept nogil:
@@ -194,6 +196,7 @@ cdef class SparsePairs(Pairs):
         )
         if u == NULL:
             return INFINITY
+        self.unclocked[0] += room  # workers count only on the shorter row's entries
         cdef double* v = u + room
         cdef int64_t* columns = <int64_t*>(v + room)
         while i < x.stop or j < y.stop:

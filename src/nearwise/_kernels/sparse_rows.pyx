@@ -149,6 +149,14 @@ cdef inline double self_overlap(const EntryArrays* entries, const Span* span) no
     return total
 
 
+cdef inline bint is_weightless(const EntryArrays* entries, const Span* span) noexcept nogil:
+    cdef Py_ssize_t at
+    for at in range(span.start, span.stop):
+        if entries.factors == NULL or entries.factors[column_at(entries, at)] != 0:
+            return False
+    return True
+
+
 cdef inline double row_size(
     Formula formula, const EntryArrays* entries, const Span* span
 ) noexcept nogil:
@@ -166,7 +174,7 @@ cdef inline double row_size(
         return size
     size = self_overlap(entries, span)
     if not squares_are_safe(size, &size):
-        return NAN
+        return 0 if is_weightless(entries, span) else NAN
     if formula.unit_rows:
         return 1 / sqrt(size)
     return 1 if formula.signed_values else size

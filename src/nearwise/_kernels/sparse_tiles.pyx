@@ -17,6 +17,7 @@ cdef enum:
     SPARSE_STEP_PRODUCTS = 100_000_000  # at worst, in one step
     SPARSE_TASKS_PER_THREAD = 3
     LONG_SPARSE_ROW = 4096  # entries; the smallest block of longer ones outgrows the cache
+    MERGED_ROWS = 12  # in a block; rows that fill one sooner have overlaps that drift too far
     FULL_SHARE = 6  # a term in more than one of this many rows is kept with its zeros
     FINISH_ROWS = 64  # finished together, and looked over together if one is at risk
     WANTED_KEYS = 1 << 15
@@ -55,7 +56,13 @@ cdef class SparseMeasure(Measure):
 
     cdef Py_ssize_t data_block_rows(self, Py_ssize_t most) noexcept:
         cdef Py_ssize_t rows = SPARSE_BLOCK_ENTRIES // (self.data.row_entries + 1)
-        return round_up(max(1, min(rows, most, self.data.count)), 2 * LANES32)
+        cdef bint seldom_merged = follows_from_overlap(self.formula) and (
+            self.formula.coefficient is not None
+            or (self.precision.single and self.formula.step != LARGEST)
+        )
+        # A strip cannot be interrupted, and merging whole vectors of very long rows takes seconds.
+        cdef Py_ssize_t unit = 2 * LANES32 if seldom_merged or rows > MERGED_ROWS else 1
+        return round_up(max(1, min(rows, most, self.data.count)), unit)
 
     cdef Py_ssize_t fewest_queries(self) noexcept:
         return 256
