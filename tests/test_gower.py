@@ -7,6 +7,7 @@ import oracle
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -311,3 +312,27 @@ def test_text_with_gaps(form, rows):
 
 def test_no_queries():
     assert nw.knn([], TABLE, 1, "gower").indices.shape == (0, 1)
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        lambda part: part.dictionary_encode(null_encoding="encode"),
+        lambda part: part.cast(pa.float16()).dictionary_encode(),
+        pc.run_end_encode,
+    ],
+)
+def test_encoded_arrow_chunks(encode):
+    column = pa.chunked_array([encode(pa.array(part)) for part in ([0.5, None, 2], [2, 0.5, 1.0])])
+    found = nw.cdist(pa.table({"x": column}), None, "gower", kinds=["nominal"])
+    assert_array_equal(found[0], [0, np.nan, 1, 1, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [({"a": 1}, "single"), ({1}, "single"), ([1, [2]], "single"), (10**400, "too large")],
+    ids=["dict", "set", "ragged", "huge"],
+)
+def test_bad_cells(cell, message):
+    with pytest.raises((TypeError, ValueError), match=f"X column 'x' .*{message}"):
+        nw.pdist(pd.DataFrame({"x": pd.Series([1, cell], dtype=object)}), "gower")

@@ -226,3 +226,25 @@ def test_lists_of_mixed_numbers(last, row):
 def test_bad_lists(last, message):
     with pytest.raises(ValueError, match=message):
         nw.pdist([[0.5, 1], [1.5, *last]])
+
+
+@pytest.mark.parametrize("form", [list, tuple, np.array, pd.DataFrame])
+def test_infinite_codes(form):
+    with pytest.raises(ValueError, match="X row 1, column 0 is infinite"):
+        nw.pdist(form([[1, 2], [-np.inf, 2]]), "hamming")
+
+
+def test_unhashable_codes():
+    with pytest.raises(TypeError, match=r"X row 1, column 0 is \[1\], not a single value"):
+        nw.pdist(pd.DataFrame({"x": ["a", [1]]}), "hamming")
+
+
+@pytest.mark.parametrize("values", [[1, None, 5], [1.5, None, 5.5], ["a", None, "b"]])
+def test_nulls_in_arrow_dictionaries_stay_missing(values):
+    table = pa.table({"x": pa.array(values).dictionary_encode()})
+    with pytest.raises(ValueError, match=r"X row 1, column 0 is (missing|NaN)"):
+        nw.pdist(table, "hamming")
+    with pytest.raises(ValueError, match="no label for data row 1"):
+        nw.knn(np.eye(3), k=1, by=table["x"])
+    if values[0] != "a":
+        assert_array_equal(nw.pdist(table, "nan_euclidean"), [np.nan, 4, np.nan])

@@ -16,6 +16,7 @@ NUMBERS, BOOLEANS, TIMES, DURATIONS = "numbers", "booleans", "times", "durations
 TEXT, OBJECTS, NOTHING = "text", "mixed objects", "nothing"
 _BY_DTYPE = {"f": NUMBERS, "i": NUMBERS, "u": NUMBERS, "b": BOOLEANS, "M": TIMES, "m": DURATIONS}
 _TEXT_TYPES = (str, type(None), float)  # of text, and of what stands for missing text
+_CONTAINERS = (list, tuple, dict, set)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,8 +79,9 @@ def _from_each_value(values: Array, place: str, known: Array | None) -> Column:
     if kinds <= {float, int, bool}:
         present &= values == values
     elif kinds != {str}:
-        if any(map(np.ndim, values[[not isinstance(value, str | Real) for value in values]])):
-            raise TypeError(f"{place} holds sequences, not single values; expand or drop it")
+        others = values[[not isinstance(value, str | Real) for value in values]]
+        if any(issubclass(kind, _CONTAINERS) for kind in kinds) or any(map(np.ndim, others)):
+            raise TypeError(f"{place} holds containers, not single values; expand or drop it")
         present &= ~np.fromiter(map(is_missing, values), bool, len(values))
     if known is None:
         known = present
@@ -89,7 +91,10 @@ def _from_each_value(values: Array, place: str, known: Array | None) -> Column:
     if len(values) == 0:
         return Column(known, values, NOTHING)
     if values.dtype.kind == "O":
-        return Column(known, *_from_objects(values))
+        try:
+            return Column(known, *_from_objects(values))
+        except OverflowError as error:
+            raise ValueError(f"{place} holds a number too large for float64; rescale it") from error
     if values.dtype.kind not in _BY_DTYPE:
         raise TypeError(f"{place} has dtype {values.dtype}; convert it to real numbers or text")
     return Column(known, values, _BY_DTYPE[values.dtype.kind])

@@ -213,6 +213,17 @@ def is_stored(data: Data) -> bool:
     )
 
 
+def decoded(data: Data) -> Data:
+    """Arrow's tables and chunked arrays hand NumPy some value for each null in a dictionary."""
+    arrow = sys.modules.get("pyarrow")
+    if arrow and isinstance(data, arrow.Table):
+        return arrow.table([*map(decoded, data.columns)], data.column_names)
+    if arrow and isinstance(data, arrow.ChunkedArray) and arrow.types.is_dictionary(data.type):
+        # A cast would be faster, but there is none for string views.
+        return arrow.array(data.to_pylist(), data.type.value_type) if data.null_count else data
+    return data
+
+
 def as_array(data: Data, name: str) -> Array:
     if type(data) is np.ndarray:
         return data
@@ -226,7 +237,7 @@ def as_array(data: Data, name: str) -> Array:
         if dtype.is_temporal():  # polars would hand over bare ticks
             raise TypeError(f"{name} column {column!r} holds times; {_remedy('M')}")
     try:
-        return np.asarray(data)
+        return np.asarray(decoded(data))
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name} cannot be read as rows of numbers, all of one length: {error}"
@@ -272,7 +283,8 @@ def may_be_rounded(data: Data, array: Array) -> bool:
 
 def frame_column(frame: Data, columns: tuple[Any, ...], place: int) -> Array:
     """In its own type."""
-    return np.asarray(frame.iloc[:, place] if hasattr(frame, "iloc") else frame[columns[place]])
+    column = frame.iloc[:, place] if hasattr(frame, "iloc") else frame[columns[place]]
+    return np.asarray(decoded(column))
 
 
 def _check_conversion(data: Data, array: Array, name: str) -> None:

@@ -1,6 +1,7 @@
 """Reads sequences whose rows are Python objects: sets, and rows of codes."""
 
 from collections.abc import Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +15,13 @@ from nearwise._inputs.dense import (
     holds_exactly,
     is_missing,
     may_be_rounded,
+    not_finite,
 )
 from nearwise._kernels import engine
 from nearwise._types import Array, Data
 
 SET_COLUMNS = 2**31 - 1  # elements are numbered as they come, and unused columns cost nothing
+_INFINITIES = frozenset([np.inf, -np.inf])
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +84,22 @@ def read_codes(data: Data, name: str, *, one_row: bool = False) -> Array:
     if array.dtype.kind not in "USTO" and holds_exactly(array):
         return checked_rows(array, array, name)
     array = array.astype(object)
-    if any(map(is_missing, set(array.flat))):
-        row, column = next(cell for cell, code in np.ndenumerate(array) if is_missing(code))
-        raise ValueError(f"{name} row {row}, column {column} is missing; fill it, or use gower")
+    _check_codes(array, name)
     return array
+
+
+def _check_codes(array: Array, name: str) -> None:
+    with suppress(TypeError):  # from a code that cannot be hashed
+        codes = set(array.flat)
+        if not any(map(is_missing, codes)) and codes.isdisjoint(_INFINITIES):
+            return
+    for (row, column), code in np.ndenumerate(array):
+        place = f"{name} row {row}, column {column}"
+        try:
+            hash(code)
+        except TypeError:
+            raise TypeError(f"{place} is {code!r}, not a single value; expand or drop it") from None
+        if is_missing(code):
+            raise ValueError(f"{place} is missing; fill it, or use gower")
+        if code in _INFINITIES:
+            raise not_finite(float(code), name, row, column)

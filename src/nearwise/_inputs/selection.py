@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearwise._inputs.dense import is_missing
+from nearwise._inputs.dense import decoded, is_missing
 from nearwise._types import Array
 
 
@@ -51,7 +51,7 @@ def read_selection(allow: Any, by: Any, n: int, m: int, among_themselves: bool) 
 
 
 def _read_mask(allow: Any, m: int) -> Array:
-    mask = np.asarray(allow)
+    mask = np.asarray(decoded(allow))
     if mask.shape != (m,):
         raise ValueError(f"allow must have one boolean for each of {m} data rows, not {mask.shape}")
     if (mask.dtype != bool and m) or np.ma.is_masked(allow):  # 0 and 1 could as well be row numbers
@@ -72,7 +72,7 @@ def _read_labels(by: Any, n: int, m: int, among_themselves: bool) -> tuple[Array
 
 
 def _labels(given: Any, count: int, side: str) -> Array:
-    labels = np.atleast_1d(given)
+    labels = np.atleast_1d(decoded(given))
     if isinstance(given, list | tuple) and labels.dtype.kind in "USf":
         labels = np.array(given, object)  # NumPy would turn 1, "1" and NaN into text alike
     elif labels.dtype.kind == "T":

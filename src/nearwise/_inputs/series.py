@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nearwise._grouping import distinct_objects
-from nearwise._inputs.columns import Column, as_objects, from_codes, from_values
+from nearwise._inputs.columns import Column, as_objects, column_of, from_codes, from_values
 from nearwise._inputs.dense import is_missing
 
 # Python numbers so many texts sooner than the library does.
@@ -87,19 +87,29 @@ def _from_arrow(values: Any, place: str) -> Column | None:
 
     kind = values.type
     if types.is_dictionary(kind):
+        return _from_dictionary(values, place)
+    if types.is_string(kind) or types.is_large_string(kind):
+        met = values.dictionary_encode().combine_chunks()
+        return from_codes(met.dictionary.to_pylist(), met.indices.fill_null(-1).to_numpy(), place)
+    if str(kind).startswith(("string_view", "run_end_encoded")):
+        return column_of(values.to_pylist(), place)
+    if types.is_floating(kind) or (types.is_integer(kind) and not values.null_count):
+        return from_values(values.to_numpy(), place)
+    return None
+
+
+def _from_dictionary(values: Any, place: str) -> Column:
+    kind, parts = values.type, [chunk.dictionary for chunk in values.chunks]
+    # Arrow refuses to unify no dictionaries or ones with nulls, and garbles those of float16.
+    if not parts or any(part.null_count for part in parts) or str(kind.value_type) == "halffloat":
+        column = column_of(values.to_pylist(), place)
+        order = list(dict.fromkeys(level for part in parts for level in part.to_pylist()))
+    else:
         whole = values.unify_dictionaries().combine_chunks()
         order, met = whole.dictionary.to_pylist(), whole.indices.dictionary_encode()
         distinct = [order[at] for at in met.dictionary.to_pylist()]
         column = from_codes(distinct, met.indices.fill_null(-1).to_numpy(), place)
-        return _categorical(column, order if kind.ordered else None)
-    if types.is_string(kind) or types.is_large_string(kind):
-        met = values.dictionary_encode().combine_chunks()
-        return from_codes(met.dictionary.to_pylist(), met.indices.fill_null(-1).to_numpy(), place)
-    if str(kind) == "string_view":
-        return from_codes(*distinct_objects(values.to_pylist()), place)
-    if types.is_floating(kind) or (types.is_integer(kind) and not values.null_count):
-        return from_values(values.to_numpy(), place)
-    return None
+    return _categorical(column, order if kind.ordered else None)
 
 
 def _from_narwhals(series: Any, place: str) -> Column:
