@@ -246,5 +246,10 @@ def test_nulls_in_arrow_dictionaries_stay_missing(values):
         nw.pdist(table, "hamming")
     with pytest.raises(ValueError, match="no label for data row 1"):
         nw.knn(np.eye(3), k=1, by=table["x"])
-    if values[0] != "a":
+    with pytest.raises(ValueError, match=r"labels\[1\] is missing"):
+        nw.entropy(table["x"])
+    if values[0] == "a":
+        with pytest.raises(ValueError, match="X row 1 is missing"):
+            nw.pdist(table, "levenshtein")
+    else:
         assert_array_equal(nw.pdist(table, "nan_euclidean"), [np.nan, 4, np.nan])

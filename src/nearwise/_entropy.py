@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nearwise._grouping import distinct_objects, equal_runs
-from nearwise._inputs.dense import is_missing
+from nearwise._inputs.dense import decoded, is_missing
 from nearwise._types import Array, Data
 
 
@@ -31,7 +31,7 @@ def entropy(labels: Data, base: float = 2) -> Any:
 
 
 def _sortable(labels: Data) -> Array:
-    array = np.asarray(labels)
+    array = np.asarray(decoded(labels))
     if isinstance(labels, list | tuple) and array.dtype.kind in "USf":
         array = np.array(labels, object)  # NumPy would turn 1, "1" and NaN into text alike
     if array.ndim == 0 or array.shape[-1] == 0:

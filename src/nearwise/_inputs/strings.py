@@ -7,7 +7,7 @@ from unicodedata import is_normalized, normalize
 
 import numpy as np
 
-from nearwise._inputs.dense import is_missing
+from nearwise._inputs.dense import decoded, is_missing
 from nearwise._inputs.items import first_item
 from nearwise._kernels import engine
 from nearwise._types import Array, Data
@@ -68,7 +68,7 @@ def read_strings(data: Data, name: str, *, one_row: bool = False) -> Strings:
         return Strings.of([data], name)
     shape: tuple[int, ...] = getattr(data, "shape", (0,))
     if len(shape) == 2 and shape[1] == 1:  # as scikit-learn passes a single column
-        data = np.asarray(data)[:, 0]
+        data = np.asarray(decoded(data))[:, 0]
     elif len(shape) != 1 or not hasattr(data, "__getitem__") or isinstance(data, dict | bytes):
         raise TypeError(
             f"{name} must be a list, 1-D array or series of strings, not "
