@@ -62,7 +62,8 @@ template <class T> void check_floats() {
     };
     for (T a : values) {
         for (T b : values) {
-            xsimd::batch<T> x(a), y(b), results[] = {x / y, sqrt(x), min(x, y), max(x, y)};
+            xsimd::batch<T> x(a), y(b);
+            xsimd::batch<T> results[] = {x / y, sqrt(x), nearwise::vmin(x, y), nearwise::vmax(x, y)};
             T expected[] = {a / b, std::sqrt(a), a < b ? a : b, a > b ? a : b};
             for (int i = 0; i < 4; ++i) {
                 T result = results[i].get(0);

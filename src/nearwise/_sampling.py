@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearwise._inputs.dense import aligned
 from nearwise._kernels import engine
 from nearwise._types import Array
 
@@ -27,7 +28,7 @@ class TileForm(NamedTuple):
     def measure(
         self, formula: engine.Formula, queries: engine.Rows, data: engine.Rows
     ) -> engine.Measure:
-        centre = None if self.centre is None else engine.Rows(self.centre)
+        centre = None if self.centre is None else engine.Rows(aligned(self.centre))
         return engine.DenseMeasure(formula, queries, data, self.single, self.expanded, centre)
 
 

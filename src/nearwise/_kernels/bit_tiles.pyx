@@ -151,7 +151,7 @@ cdef void fill_bit_run(BitTiles tiles, Py_ssize_t query, Py_ssize_t j, real* out
     cdef double values[BIT_ROWS]
     cdef Py_ssize_t used = min(tiles.j1 - tiles.j0 - j, <Py_ssize_t>BIT_ROWS), size, v
     cdef Py_ssize_t row_bytes = tiles.pairs.measure.data.columns
-    for v in range(used * sizeof(real) // VECTOR_BYTES // 2):
+    for v in range(used * <Py_ssize_t>sizeof(real) // VECTOR_BYTES // 2):
         prefetch(<char*>out + 2 * VECTOR_BYTES * v)
     if tiles.uses_panels():
         size = tiles.queries.sizes[query - tiles.i0]
