@@ -151,6 +151,13 @@ def test_useless_screen_falls_back_to_tiles(passes):
     assert passes == [(engine.Screen, 400), (engine.FloatTiles, 400)]
 
 
+def test_many_matches_are_not_found_twice(passes):
+    x, y = samples.make(samples.gaussian, 100, 40_000, 64, np.float32)
+    found = nw.within(x, y, radius=9.8)
+    assert len(found.indices) > 100 * 2000
+    assert sum(queries for _, queries in passes[1:]) < 20 and passes[0] == (engine.Screen, 100)
+
+
 def test_tight_clusters_fall_back_to_tiles(passes):
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((20_600, 16)) + rng.normal(0, 300, (12, 16))[np.arange(20_600) % 12]

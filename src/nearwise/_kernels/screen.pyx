@@ -84,9 +84,7 @@ cdef class Screen(Filter):
 
     cdef Py_ssize_t most_queries(self, Search search, Py_ssize_t threads) noexcept:
         cdef Py_ssize_t each = 4 * self.frame.words + 12 * shortlist_capacity(search.results.k)
-        # A task's matches exist twice while they are put in order, so radius tasks are smaller.
-        cdef Py_ssize_t most = SCREEN_TASK_QUERIES // (1 if search.results.k else 4)
-        return max(1, min(CREW_BYTES // threads // each, most))
+        return max(1, min(CREW_BYTES // threads // each, <Py_ssize_t>SCREEN_TASK_QUERIES))
 
     cdef Py_ssize_t fewest_queries(self, Search search) noexcept:
         return 48

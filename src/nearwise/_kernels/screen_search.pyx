@@ -32,7 +32,7 @@ cdef struct Probe:
     double bound  # rows with a low above this are skipped; it may rest on `guess`
     double radius  # t: rows within the bound are at most this far away
     double guess, clipped
-    Py_ssize_t wasted  # exact distances that the collector did not take
+    Py_ssize_t taken, wasted  # exact distances that the collector took, and did not
     bint retired
 
 
@@ -87,7 +87,7 @@ cdef class ScreenSearcher(Searcher):
             ) * scale * scale
         probe.guess = INFINITY
         probe.clipped = code.clipped
-        probe.wasted = 0
+        probe.taken = probe.wasted = 0
         probe.review_at = self.next_review(0)
         self.tighten(slot)
         return not (code.wild or code.blank) and isfinite(probe.own)
@@ -185,6 +185,8 @@ cdef class ScreenSearcher(Searcher):
     cdef inline bint is_wasteful(self, Probe* probe, bint crowded) noexcept nogil:
         """Whether its needless exact distances, past and to come, cost more than float tiles."""
         cdef Py_ssize_t rows = self.task.j1 - self.task.j0, count = probe.shortlist.count, at
+        if self.k == 0 and probe.taken > self.capacity:  # they would be found and stored again
+            return probe.wasted > rows // 10
         # The screen itself costs a third of the tiles. Early blocks get an allowance, as their
         # bounds are loose. Distances taken before the end miss the cache, and cost double.
         cdef Py_ssize_t spare = (2 * self.seen // 3 + rows // 5 + FALLBACK_COST) // self.waste_cost
@@ -215,6 +217,7 @@ cdef class ScreenSearcher(Searcher):
                 unlinked = unlinked_key(self.pairs.formula.link, self.pairs.formula.gain, key)
                 if not self.scaled(slot, unlinked) > self.probes[slot].guess:
                     if self.offer(slot, position, key):
+                        self.probes[slot].taken += 1
                         continue
             self.probes[slot].wasted += 1
 

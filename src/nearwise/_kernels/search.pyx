@@ -11,6 +11,8 @@ cpdef enum:  # the outcomes of a pass for a query
 cdef enum:
     LIST_BYTES = 4 * 1024 * 1024  # for a worker's running results
     STEP_QUERIES = 16
+    RADIUS_TASK_PAIRS = 1 << 22  # at most, unless that leaves fewer than
+    RADIUS_TASK_QUERIES = 96
 
 
 @cython.internal
@@ -211,6 +213,8 @@ cdef class Search:
         cdef Py_ssize_t crew = max(1, <Py_ssize_t>(threads * min(2 * share, 1.0) + 0.5))
         cdef Py_ssize_t list_bytes = sizeof(Neighbor) * list_room(self.results.k) + 1
         most = max(1, min(most, LIST_BYTES // list_bytes))
+        if self.results.k == 0:  # a task's matches exist twice while they are put in order
+            most = min(most, max(<Py_ssize_t>RADIUS_TASK_QUERIES, RADIUS_TASK_PAIRS // m))
         fewest = min(fewest, most)
         # Data is split only for few queries, since each part has to find its own k best.
         if n < crew * fewest and skipper.splits_data():
