@@ -314,11 +314,16 @@ def test_no_queries():
     assert nw.knn([], TABLE, 1, "gower").indices.shape == (0, 1)
 
 
+def half_float_dictionary(part):
+    encoded = part.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(encoded.indices, encoded.dictionary.cast(pa.float16()))
+
+
 @pytest.mark.parametrize(
     "encode",
     [
         lambda part: part.dictionary_encode(null_encoding="encode"),
-        lambda part: part.cast(pa.float16()).dictionary_encode(),
+        half_float_dictionary,
         pc.run_end_encode,
     ],
 )
