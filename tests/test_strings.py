@@ -1,5 +1,9 @@
+import ctypes
 import pickle
+import tomllib
 from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import oracle
@@ -7,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import rapidfuzz
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -189,3 +194,20 @@ def test_no_rows():
     assert nw.cdist([], NAMES, "jaro").shape == (0, 5)
     assert nw.knn([], NAMES, 2, "indel").indices.shape == (0, 2)
     assert nw.pdist(["", ""], "hamming") == 0
+
+
+def test_build_and_run_require_one_minor_version_of_rapidfuzz():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
+    major, minor, *_ = map(int, rapidfuzz.__version__.split("."))
+    wanted = f"rapidfuzz>={major}.{minor},<{major}.{minor + 1}"
+    assert wanted in project["build-system"]["requires"]
+    assert wanted in project["project"]["dependencies"]
+
+
+def test_another_interface_of_rapidfuzz_is_refused(monkeypatch):
+    new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+    version = ctypes.c_uint32(999)
+    capsule = new_capsule(("PyCapsule_New", ctypes.pythonapi))(ctypes.byref(version), None, None)
+    monkeypatch.setattr(distance.Indel, "distance", SimpleNamespace(_RF_Scorer=capsule))
+    with pytest.raises(ImportError, match=r"installed one has 999.*pip check"):
+        nw.cdist(NAMES, metric="indel")

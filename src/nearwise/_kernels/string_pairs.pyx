@@ -3,7 +3,7 @@ cimport cython
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY, NAN
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport SIZE_MAX, int64_t, uint32_t
 
 
 cdef extern from "rapidfuzz.h" nogil:
@@ -25,6 +25,11 @@ cdef extern from "rapidfuzz.h" nogil:
         void (*release_context)(void*) noexcept nogil
         void* context
 
+    ctypedef struct RF_InitHints:
+        double most_share "score_cutoff.f64"
+        size_t most_edits "score_cutoff.sizet"
+        int64_t longest_other
+
     ctypedef struct RF_ScorerFunc:
         void (*release_context)(void*) noexcept nogil
         void* context
@@ -45,7 +50,8 @@ cdef extern from "rapidfuzz.h" nogil:
         uint32_t version
         bint kwargs_init(RF_Kwargs*, PyObject*)
         bint scorer_func_init(
-            RF_ScorerFunc*, const RF_Kwargs*, int64_t, const RF_String*, RF_Error*
+            RF_ScorerFunc*, const RF_Kwargs*, int64_t, const RF_String*, const RF_InitHints*,
+            RF_Error*
         ) noexcept nogil
 
     const uint32_t SCORER_STRUCT_VERSION
@@ -71,6 +77,7 @@ cdef class Scorer:
     """`function` is RapidFuzz's `distance` for the metric of this name."""
     cdef const RF_Scorer* scorer
     cdef RF_Kwargs options
+    cdef RF_InitHints hints  # which promise nothing
     cdef Edits edits
     cdef bint normalize
     cdef object function
@@ -81,7 +88,16 @@ cdef class Scorer:
         self.normalize = normalize
         self.scorer = <const RF_Scorer*>PyCapsule_GetPointer(function._RF_Scorer, NULL)
         if self.scorer.version != SCORER_STRUCT_VERSION:
-            raise ImportError("nearwise was built for another major version of RapidFuzz")
+            raise ImportError(
+                f"nearwise was built for version {SCORER_STRUCT_VERSION} of RapidFuzz's C "
+                f"interface, but the installed one has {self.scorer.version}. Install the "
+                "RapidFuzz that nearwise requires, which `pip check` names."
+            )
+        self.hints.longest_other = -1
+        if self.is_jaro():
+            self.hints.most_share = 1
+        else:
+            self.hints.most_edits = SIZE_MAX
         defaults = {}
         if self.scorer.kwargs_init != NULL:
             if not self.scorer.kwargs_init(&self.options, <PyObject*>defaults):
@@ -90,6 +106,9 @@ cdef class Scorer:
     def __dealloc__(self):
         if self.options.release_context != NULL:
             self.options.release_context(self.options.context)
+
+    cdef inline bint is_jaro(self) noexcept nogil:
+        return self.edits == JARO or self.edits == WINKLER
 
     cdef inline double unit(self, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
         """What the edits between strings of these lengths are divided by."""
@@ -151,10 +170,10 @@ cdef class StringPairs(Pairs):
             self.forget_query()
             self.query = query
         elif not self.is_prepared:
-            if not scorer.scorer_func_init(&self.prepared, options, 1, &x, &error):
+            if not scorer.scorer_func_init(&self.prepared, options, 1, &x, &self.scorer.hints, &error):
                 return self.fail(&error)
             self.is_prepared = True
-        if self.scorer.edits == JARO or self.scorer.edits == WINKLER:
+        if self.scorer.is_jaro():
             if self.is_prepared:
                 scored = self.prepared.share(&self.prepared, &y, 1, most_share, 1, &share, &error)
             else:

@@ -138,7 +138,7 @@ cdef class StringSearcher(Searcher):
         cdef Py_ssize_t a = meeting.length, b = max(meeting.shortest, matches)
         if self.scorer.edits == INDEL:
             return (a + b - 2 * matches) / self.scorer.unit(a, b)
-        if self.scorer.edits != JARO and self.scorer.edits != WINKLER:
+        if not self.scorer.is_jaro():
             return (max(a, b) - matches) / self.scorer.unit(a, b)
         if matches == 0:
             return 1 if a + b else 0
@@ -173,7 +173,7 @@ cdef class StringSearcher(Searcher):
         """Letter i may match only places i + low to i + high of a row that is within the limit."""
         cdef Py_ssize_t a = meeting.length, b = meeting.longest, i, low, high, first, stop
         cdef Py_ssize_t edits = self.scorer.most_edits(limit, a, b)
-        cdef bint in_order = self.scorer.edits != JARO and self.scorer.edits != WINKLER
+        cdef bint in_order = not self.scorer.is_jaro()
         cdef const uint32_t* letters = <const uint32_t*>self.query(meeting.slot).data
         cdef words* unused = self.unused
         cdef words* matched = self.matched

@@ -59,8 +59,7 @@ class StringSpace(Space):
         step = len(rows) // 16 + 1
         sample = rows.texts[::step] if isinstance(rows, Strings) else rows[::step, 0]
         length = sum(map(len, sample)) // max(1, len(sample))
-        cells_at_once = 1 if self.metric.name == "damerau_levenshtein" else 64
-        return 64 + 16 * length * (1 + length // cells_at_once)
+        return 64 + 16 * length * (1 + length // 64)
 
     def measure(
         self, queries: engine.Rows, data: engine.Rows, single: bool, tile_work: int = 0
