@@ -126,6 +126,37 @@ def test_sets():
             nw.cdist(x, y, "jaccard")
 
 
+SET_LISTS = st.lists(st.frozensets(st.integers(0, 9) | st.sampled_from("abc")), min_size=5)
+
+
+@given(
+    sets=SET_LISTS,
+    few=st.integers(1, 4),
+    metric=st.sampled_from(
+        [name for name, metric in nw.metrics().items() if "sets" in metric.data]
+    ),
+    dtype=st.sampled_from([None, np.float32]),
+)
+def test_few_sets_are_intersected_to_the_same_bits(sets, few, metric, dtype):
+    options = {"metric": metric, "dtype": dtype}
+    whole = nw.cdist(sets, list(sets), **options)
+    assert_array_equal(nw.cdist(sets[:few], sets, **options), whole[:few])
+    assert_array_equal(nw.cdist(sets, sets[:few], **options), whole[:, :few])
+    assert_array_equal(nw.paired(sets, sets[::-1], **options), whole[:, ::-1].diagonal())
+    blocks = nw.cdist_blocks(sets, sets[:few], memory=200, **options)
+    assert_array_equal(np.vstack([block for _, block in blocks]), whole[:, :few])
+    index, allow = nw.Index(sets, **options), np.arange(len(sets)) % 3 > 0
+    assert_same(
+        nw.knn(sets[:few], sets, 3, allow=allow, **options), index.knn(sets[:few], 3, allow=allow)
+    )
+    matches = nw.within(sets[:few], sets, radius=0.6, **options)
+    assert_same(matches.pairs(), index.within(sets[:few], radius=0.6).pairs())
+
+
+def test_other_kinds_of_set_are_numbered():
+    assert nw.cdist([{"a": 0, "b": 0}.keys()], [{"a"}, set()], "jaccard").tolist() == [[0.5, 1]]
+
+
 @pytest.mark.parametrize(
     "rows",
     [

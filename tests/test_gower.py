@@ -277,6 +277,37 @@ def test_text_as_people_type_it():
     assert (nw.pdist(table, "gower", kinds={"height": "nominal"}) == 1).all()
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["950", "1,200", "13,400.5"],
+        ["1,5", "2", "1.200,25"],
+        ["$5", "-$7.50", "$1,000"],
+        ["5 %", "12.5 %", "100 %"],
+        ["1\u202f200", "800", "12,50 €"],
+    ],
+)
+def test_formatted_numbers_do_not_pass_for_categories(cells):
+    with pytest.raises(ValueError, match="column 'price' holds formatted numbers like"):
+        nw.pdist(pd.DataFrame({"price": cells}), "gower")
+    assert (nw.pdist({"price": cells}, "gower", kinds={"price": "nominal"}) == 1).all()
+    assert (nw.pdist({"price": pd.Categorical(cells)}, "gower") == 1).all()
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["10%", "20%", "50%"] * 3,
+        ["192.168.100.1", "192.168.100.200", "10.0.0.1"],
+        ["555 123 456", "555 123 457", "555 123 458"],
+        ["01.02.2024", "02.02.2024", "03.02.2024"],
+        ["10115", "01067", "80331"],
+    ],
+)
+def test_labels_of_digits_stay_categories(cells):
+    assert_array_equal(nw.cdist({"a": cells}, metric="gower"), np.c_[cells] != np.r_[cells])
+
+
 def test_parameters_are_unambiguous_and_private():
     with pytest.raises(ValueError, match="could follow either"):
         nw.cdist(TABLE[["city", "age"]], TABLE, "gower", w=[1, 0])

@@ -253,3 +253,13 @@ def test_nulls_in_arrow_dictionaries_stay_missing(values):
             nw.pdist(table, "levenshtein")
     else:
         assert_array_equal(nw.pdist(table, "nan_euclidean"), [np.nan, 4, np.nan])
+
+
+def test_128_bit_integers_are_exact_or_refused():
+    def frame(*values):
+        return pl.DataFrame({"a": pl.Series(values, dtype=pl.Int128)})
+
+    assert nw.pdist(frame(1, 4)) == 3
+    assert nw.pdist(frame(2**100, 2**100 + 1), "hamming") == 1
+    with pytest.raises(ValueError, match=r"row 1, column 'a' is .* cannot hold exactly"):
+        nw.pdist(frame(0, 2**100 + 1))

@@ -24,7 +24,7 @@ def make(form):
 
 
 def with_last(value):
-    return lambda part: np.append(part[:-1], value).astype(part.dtype)
+    return lambda part: np.concatenate([part[:-1], [value]]).astype(part.dtype)
 
 
 CHANGES = {

@@ -198,7 +198,7 @@ def test_no_rows():
 
 def test_build_and_run_require_one_minor_version_of_rapidfuzz():
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
-    major, minor, *_ = map(int, rapidfuzz.__version__.split("."))
+    major, minor = map(int, rapidfuzz.__version__.split(".")[:2])
     wanted = f"rapidfuzz>={major}.{minor},<{major}.{minor + 1}"
     assert wanted in project["build-system"]["requires"]
     assert wanted in project["project"]["dependencies"]

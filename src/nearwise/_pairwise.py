@@ -219,7 +219,8 @@ def _open(
             size = math.prod(_shape(layout, n, m)) * choose_types(narrow, dtype)[1].itemsize
             require_memory(size, "the distances", _WAYS_OUT)
 
-    return open_inputs(metric, params, X, Y, search=False, stream=True, vet=vet)
+    paired = layout == engine.PAIRED
+    return open_inputs(metric, params, X, Y, search=False, stream=True, paired=paired, vet=vet)
 
 
 def _shape(layout: int, n: int, m: int) -> tuple[int, ...]:

@@ -1,6 +1,6 @@
 """One column of a table: which rows have a value, and what kind of values they are."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
 from numbers import Integral, Real
@@ -53,16 +53,30 @@ def as_objects(values: Any) -> Array:
 
 def from_codes(distinct: list[Any], codes: Array, place: str) -> Column:
     """`distinct` has the values in the order met. A code of -1 stands for a missing one."""
-    column = _from_each_value(as_objects(distinct), place, None)
-    if not column.known.all():
-        codes = np.append(np.where(column.known, column.known.cumsum() - 1, -1), -1)[codes]
+    if set(map(type, distinct)) == {str}:
+        stored, holds = as_objects(distinct), TEXT
+    else:
+        column = _from_each_value(as_objects(distinct), place, None)
+        stored, holds = column.stored, column.holds
+        if not all_true(column.known):
+            places = np.where(column.known, column.known.cumsum() - 1, -1)
+            codes = np.concatenate([places, [-1]])[codes]
     known = codes >= 0
-    return replace(column, known=known, codes=codes if known.all() else codes[known])
+    return Column(known, stored, holds, codes=codes if all_true(known) else codes[known])
+
+
+def all_true(mask: Array) -> bool:
+    """A third of the time of `mask.all()` on a short column."""
+    return bool(np.count_nonzero(mask) == len(mask))
 
 
 def from_values(values: Array, place: str, known: Array | None = None) -> Column:
     """`values` are those of the rows in the mask `known`, but may still hold missing ones."""
-    if known is None and type(values) is np.ndarray and values.dtype.kind in "OUT":
+    plain = known is None and type(values) is np.ndarray
+    if plain and values.dtype.kind in _BY_DTYPE and len(values):
+        if all_true(present := values == values):
+            return Column(present, values, _BY_DTYPE[values.dtype.kind])
+    elif plain and values.dtype.kind in "OUT":
         values = values.astype(object, copy=False)
         kinds = set(map(type, values))
         if str in kinds and all(kind in _TEXT_TYPES or kind.__name__ == "NAType" for kind in kinds):
@@ -87,7 +101,7 @@ def _from_each_value(values: Array, place: str, known: Array | None) -> Column:
         known = present
     else:
         known[known] = present
-    values = values if present.all() else values[present]
+    values = values if all_true(present) else values[present]
     if len(values) == 0:
         return Column(known, values, NOTHING)
     if values.dtype.kind == "O":

@@ -236,6 +236,8 @@ def as_array(data: Data, name: str) -> Array:
     for column, dtype in schema.items():
         if dtype.is_temporal():  # polars would hand over bare ticks
             raise TypeError(f"{name} column {column!r} holds times; {_remedy('M')}")
+    if any(str(dtype).endswith("Int128") for dtype in schema.values()):  # which NumPy lacks
+        return np.array(data.rows(), object).reshape(data.shape)
     try:
         return np.asarray(decoded(data))
     except (TypeError, ValueError) as error:

@@ -78,7 +78,7 @@ def takes_numbers(kinds: Collection[str]) -> bool:
 
 
 def as_lazy(data: Data, name: str, kinds: Collection[str]) -> Data:
-    if not is_stored(data) or isinstance(data, Lazy) or not takes_numbers(kinds):
+    if not takes_numbers(kinds) or isinstance(data, Lazy) or not is_stored(data):
         return data
     dtype = np.asarray(data[0:0]).dtype  # a reader that unpacks values declares the packed type
     if dtype.kind not in "fiub" or ("codes" in kinds and not holds_exactly(data, dtype)):

@@ -5,7 +5,6 @@ makes an object of every text. So the commonest types are read from their own li
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,9 +47,13 @@ def _from_pandas(series: Any, place: str) -> Column | None:
     if hasattr(dtype, "pyarrow_dtype"):
         return _from_arrow(series.array.__arrow_array__(), place)
     if dtype.name == "category":
-        codes, met = series.array.factorize()
         levels = np.asarray(dtype.categories, object)
-        column = from_codes(levels[met.codes].tolist(), codes, place)
+        if len(series) <= _FEW_PANDAS_TEXTS:
+            met, codes = distinct_objects(series.array.codes)
+            column = from_codes([None if at < 0 else levels[at] for at in met], codes, place)
+        else:
+            codes, found = series.array.factorize()
+            column = from_codes(levels[found.codes].tolist(), codes, place)
         return _categorical(column, levels.tolist() if dtype.ordered else None)
     if dtype.name not in ("str", "string"):
         return None
@@ -134,4 +137,4 @@ def _from_narwhals(series: Any, place: str) -> Column:
 
 def _categorical(column: Column, order: Any) -> Column:
     levels = None if order is None else [level for level in order if not is_missing(level)]
-    return replace(column, categorical=True, levels=levels)
+    return Column(column.known, column.stored, column.holds, True, levels, column.codes)

@@ -25,6 +25,7 @@ from nearwise._inputs.columns import (
     TEXT,
     TIMES,
     Column,
+    all_true,
     column_of,
 )
 from nearwise._kernels import engine
@@ -34,6 +35,13 @@ from nearwise._types import Array
 _KINDS = ("numeric", "nominal", "ordinal", "asymmetric", "log", "rank")
 _MEASURED = ("numeric", "ordinal", "log", "rank")
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+# With grouped digits, a decimal comma, a currency or a percent sign.
+_FORMATTED = re.compile(
+    r"\s*[-+]?[$€£¥]?\s?[-+]?"
+    r"((\d+|\d{1,3}([,'\xa0\u202f]\d{2,3})+)(\.\d+)?|(\d+|\d{1,3}([.\s]\d{3})+),\d+)"
+    r"\s?[%$€£¥]?\s*"
+)
+_FEW_LABELS = 20
 _NANOSECONDS = {"W": 604_800 * 10**9, "D": 86_400 * 10**9, "h": 3600 * 10**9, "m": 60 * 10**9}
 _NANOSECONDS |= {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
@@ -100,18 +108,29 @@ def _read_kind(name: Any, kind: Any, columns: list[Placed]) -> tuple[Any, list[A
 
 
 def _refuse_stray_text(placed: Placed) -> None:
-    """One bad cell makes a reader load measurements as text, which would pass for categories."""
+    """A bad cell or a format makes a reader load measurements as text, which passes for labels."""
     place, column = placed
     if column.categorical or column.holds not in (TEXT, OBJECTS):
         return
-    sample = [str(label) for label in dict.fromkeys(column.first_values(2000))]
-    numeric = list(filter(_NUMBER.fullmatch, sample))
-    if len(sample) * 2 / 3 < len(numeric) < len(sample) and any("." in text for text in numeric):
-        stray = next(text for text in sample if not _NUMBER.fullmatch(text))
+    cells = column.first_values(2000).tolist()
+    sample = [*map(str, dict.fromkeys(cells))]
+    numeric = [*filter(_NUMBER.fullmatch, sample)]
+    if len(numeric) == len(sample):
+        return
+    remedy = "Convert it to numbers, or make it 'nominal' in kinds."
+    if len(sample) > min(_FEW_LABELS, len(cells) / 2):  # labels would repeat
+        formatted = [text for text in filter(_FORMATTED.fullmatch, sample) if _is_no_number(text)]
+        if formatted and len(formatted) + len(numeric) > len(sample) * 2 / 3:
+            raise ValueError(f"{place} holds formatted numbers like {formatted[0]!r}. {remedy}")
+    if len(numeric) > len(sample) * 2 / 3 and any("." in text for text in numeric):
+        stray = next(filter(_is_no_number, sample))
         raise ValueError(
-            f"{place} holds numbers like {numeric[0]} beside text like {stray!r}. Convert it to "
-            "numbers, or make it 'nominal' in kinds."
+            f"{place} holds numbers like {numeric[0]} beside text like {stray!r}. {remedy}"
         )
+
+
+def _is_no_number(text: str) -> bool:
+    return not _NUMBER.fullmatch(text)
 
 
 def _learn(kind: Any, levels: Any, inferred: bool, columns: list[Placed]) -> dict[str, Any]:
@@ -179,6 +198,8 @@ def _labels(columns: list[Placed]) -> list[Any]:
 
 def by_label(column: Column, number_of: Callable[[Any], float]) -> Array:
     """A number for each known row, worked out once for each distinct value."""
+    if column.codes is not None and column.holds == TEXT:  # which are distinct already
+        return np.array([*map(number_of, _composed(column.stored.tolist()))], float)[column.codes]
     distinct, which = _distinct(column.stored)
     numbers = np.array([*map(number_of, distinct)], float).take(which)
     return numbers if column.codes is None else numbers.take(column.codes)
@@ -188,12 +209,16 @@ def _distinct(values: Array) -> tuple[list[Any], Array]:
     """The distinct values, and which of them each is."""
     if values.dtype.kind == "O":
         found, which = distinct_objects(values)
-        return [normalize("NFC", item) if isinstance(item, str) else item for item in found], which
+        return _composed(found), which
     if values.dtype == bool and values.any() and not values.all():  # sorting them is slow
         return [False, True], values.astype(np.uint8)
     distinct, which = np.unique(values, return_inverse=True)
     ticks, unit = _ticks(distinct)
     return ticks.tolist() if unit == 1 else [tick * unit for tick in ticks.tolist()], which
+
+
+def _composed(labels: list[Any]) -> list[Any]:
+    return [normalize("NFC", label) if isinstance(label, str) else label for label in labels]
 
 
 def _ticks(values: Array) -> tuple[Array, int]:
@@ -211,18 +236,17 @@ def _measurable(placed: Placed) -> tuple[Array, int]:
     if column.holds not in (NUMBERS, BOOLEANS, TIMES, DURATIONS, NOTHING):
         raise TypeError(f"{place} holds {column.holds}, which its kind cannot measure; see kinds")
     values, unit = _ticks(column.values)
-    if (
-        values.dtype.kind in "fO"
-        and not np.isfinite(floats := values.astype(float, copy=False)).all()
+    if values.dtype.kind in "fO" and not all_true(
+        finite := np.isfinite(values.astype(float, copy=False))
     ):
-        row = np.flatnonzero(column.known)[np.isfinite(floats).argmin()]
+        row = np.flatnonzero(column.known)[finite.argmin()]
         raise ValueError(f"{place} is infinite in row {row}; make it missing or drop the row")
     return values, unit
 
 
 def _ends(placed: Placed) -> list[Any]:
     values, unit = _measurable(placed)
-    ends = (values.min(), values.max()) if len(values) else ()
+    ends = (values[values.argmin()], values[values.argmax()]) if len(values) else ()
     return [(float(end) if values.dtype.kind == "f" else _whole(end)) * unit for end in ends]
 
 

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 from nearwise._inputs import is_narrow
 from nearwise._inputs.dense import column_names
+from nearwise._inputs.items import Sets
 from nearwise._inputs.lazy import read_lazily
 from nearwise._metrics import MetricOption, find_metric
 from nearwise._spaces.base import FilterName, Rows, Space
 from nearwise._spaces.choosing import choose_space, make_space, space_for_more
 from nearwise._spaces.deferred import adopt_by_slabs
+from nearwise._spaces.overlaps import intersected
 from nearwise._spaces.reading import ABSENT, read_more, read_sources, refuse_positions
 from nearwise._types import Data
 
@@ -41,11 +43,14 @@ def open_inputs(
     *,
     search: bool,
     stream: bool = False,
+    paired: bool = False,
+    portable: bool = False,
     vet: Callable[[int, int, bool], None] | None = None,
 ) -> Inputs:
     """Columns take the order of `y`, and a search learns from it alone. `y` may be None.
 
     With `stream`, rows may be `Deferred`. `vet` gets both row counts and `narrow` before any work.
+    With `paired`, only row i meets row i. With `portable`, `make_space` can make the space again.
     """
     metric = find_metric(option, params)
     names = ("queries", "data") if search else ("X", "Y")
@@ -59,6 +64,9 @@ def open_inputs(
     if vet is not None:
         vet(len(source), len(model), narrow)
     space = choose_space(option, metric, params, sources, columns, search)
+    two_sets = isinstance(source, Sets) and source is not model
+    if two_sets and not portable and (counted := intersected(space, source, model, paired)):
+        return Inputs(*counted, narrow)
     adopt = adopt_by_slabs if stream else type(space).adopt
     rows = adopt(space, model, last, True)
     queries = rows if source is model else adopt(space, source, first, False)

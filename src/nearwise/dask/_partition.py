@@ -53,7 +53,8 @@ def open_for_dask(
     names = ("queries", "data") if search else ("X", "Y")
     if takes_numbers(kinds):
         x, y = (_unread(data, name, kinds) for data, name in zip((x, y), names, strict=True))
-    space, _, _, narrow = inputs = open_inputs(metric, params, x, y, search=search, stream=True)
+    inputs = open_inputs(metric, params, x, y, search=search, stream=True, portable=True)
+    space, _, _, narrow = inputs
     option = metric if callable(metric) else space.metric.name
     crew = choose_threads(1 if threads is None else threads, 0, space.most_threads)
     return inputs, Job(
