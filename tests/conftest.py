@@ -1,12 +1,14 @@
+import math
 import os
 import subprocess
 import sys
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from nearwise import _planning, _sampling
+from nearwise import _ball_costs, _balls, _passes, _planning, _sampling
 
 settings.register_profile(
     "seeded",
@@ -24,6 +26,13 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: "other_instruction_sets" not in item.name)
 
 
+def any_balls(space, *job):
+    """Costs by which six balls always pay."""
+    if not _ball_costs.suits_balls(space):
+        return None
+    return SimpleNamespace(most_balls=lambda *_: 6, share=lambda balls, *_: 1 / (balls + 1))
+
+
 @pytest.fixture
 def force(monkeypatch):
     """force(name) makes searches use that filter wherever it applies, and float tiles elsewhere."""
@@ -33,11 +42,15 @@ def force(monkeypatch):
             return name if name in space.filters(farthest) else "tiles"
 
         monkeypatch.setattr(_planning, "choose_filter", choose)
+        monkeypatch.setattr(
+            _passes, "ball_costs", any_balls if name == "balls" else lambda *_: None
+        )
+        monkeypatch.setattr(_balls, "_CLOSE", math.inf)
 
     return use
 
 
-@pytest.fixture(params=["tiles", "screen", "boxes"])
+@pytest.fixture(params=["tiles", "screen", "boxes", "balls"])
 def each_filter(request, force):
     force(request.param)
 

@@ -36,7 +36,7 @@ def check_filters(force, x, y, metric, k, excluded=None, **options):
     radius = np.sort(matrix, axis=None)[min(matrix.size - 1, 3 * k * len(matrix))]
     nearest, farthest = (oracle.ranked(matrix, k, excluded, far) for far in (False, True))
     inside = oracle.in_radius(matrix, radius, excluded)
-    for name in ("tiles", "postings") if issparse(x) else ("tiles", "screen", "boxes"):
+    for name in ("tiles", "postings") if issparse(x) else ("tiles", "screen", "boxes", "balls"):
         force(name)
         assert_same(nw.knn(x, y, k, metric, **options), nearest)
         assert_same(nw.knn(x, y, k, metric, farthest=True, **options), farthest)
@@ -143,7 +143,8 @@ def test_few_columns_use_boxes(passes):
     assert passes == [(engine.Boxes, 2000)]
 
 
-def test_useless_screen_falls_back_to_tiles(passes):
+def test_useless_screen_falls_back_to_tiles(passes, force):
+    force("screen")
     x, y = samples.make(samples.gaussian, 400, 8000, 64)
     x[:, 0] += 1e5 * (-1) ** np.arange(400)
     y[:, 0] += 1e5 * (-1) ** (np.arange(8000) // 83)
@@ -158,7 +159,8 @@ def test_many_matches_are_not_found_twice(passes):
     assert sum(queries for _, queries in passes[1:]) < 20 and passes[0] == (engine.Screen, 100)
 
 
-def test_tight_clusters_fall_back_to_tiles(passes):
+def test_tight_clusters_fall_back_to_tiles(passes, force):
+    force("screen")
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((20_600, 16)) + rng.normal(0, 300, (12, 16))[np.arange(20_600) % 12]
     nw.knn(rows[:600].astype("f"), rows[600:].astype("f"), 1)

@@ -15,6 +15,7 @@ from scipy.spatial import distance
 from test_filters import assert_same
 
 import nearwise as nw
+from nearwise._metrics import transforms
 
 NUMERIC = {name: metric for name, metric in nw.metrics().items() if "numbers" in metric.data}
 SCIPY = """braycurtis canberra chebyshev cityblock correlation cosine dice euclidean hamming jaccard
@@ -358,6 +359,19 @@ def test_rows_outside_the_domain_are_named(metric, row, message, columns, form):
     for call in (nw.cdist, nw.knn, nw.Index):
         with pytest.raises(ValueError, match=message):
             call(form(rows), metric=metric)
+
+
+@pytest.mark.parametrize("turn", [2 * np.pi, 360])
+def test_unit_vectors_are_right_and_the_same_in_any_band(turn):
+    eighths = np.arange(-8, 9) * turn / 8
+    angles = np.r_[np.random.default_rng(0).uniform(-turn, turn, 999), eighths, eighths * 0.999999]
+    places = np.column_stack([angles[::-1] / 4, angles])
+    rows = transforms.on_sphere(turn, places)
+    up, around = places.T * (2 * np.pi / turn)
+    vectors = np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up)
+    assert_allclose(rows[:, :3], np.column_stack(vectors), rtol=0, atol=5e-16)
+    assert_allclose(rows[:, 5], np.cos(up), rtol=5e-16, atol=3e-16 * (turn == 360))
+    assert_array_equal(np.vstack([transforms.on_sphere(turn, row[None]) for row in places]), rows)
 
 
 def test_haversine_units_and_poles():

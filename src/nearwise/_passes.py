@@ -1,11 +1,13 @@
 """Runs a search over the data, segment by segment, adding to one set of results."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from nearwise import _planning
+from nearwise._ball_costs import ball_costs
+from nearwise._balls import Balls, Ruler, find_balls
 from nearwise._inputs.selection import Selection
 from nearwise._kernels import engine
 from nearwise._segments import Segment, Slabs, converted_rows, kept_filter, query_batches
@@ -14,6 +16,7 @@ from nearwise._spaces.dense import DenseSpace
 from nearwise._types import Array
 
 _QUERY_LEAF_ROWS = 64
+_PROBES = 24  # queries that tell whether the data lies in clusters
 _TILES = engine.FloatTiles()
 
 
@@ -53,25 +56,55 @@ class Passes:
         self.batches = query_batches(self.space, self.queries, self.single)
 
     def search(self, segment: Segment) -> None:
-        chosen = self._choose(segment)
-        if chosen is None:
+        start, stop, kept = segment
+        mask = None if self.selection.allowed is None else self.selection.allowed[start:stop]
+        count = stop - start if mask is None else int(np.count_nonzero(mask))
+        if count == 0:
             return
-        side, skipper = chosen
+        side = _Side(converted_rows(self.space, self.data, segment, self.single), start)
         all_at_hand = self.among_themselves and len(side.rows) == len(self.data)
-        for start, rows in [(0, side.rows)] if all_at_hand else self.batches:
-            queries = _Side(rows, start)
+        batches = [(0, side.rows)] if all_at_hand else self.batches
+        if balls := self._find_balls(side, mask, count, kept is not None):
+            for first, rows in batches:
+                self._answer_by_balls(_Side(rows, first), side, balls, count)
+            return
+        skipper = self._choose(segment, side, mask, count)
+        for first, rows in batches:
+            queries = _Side(rows, first)
             if isinstance(skipper, engine.Boxes):
                 queries.order = self._nearby_first(queries, side, skipper)
             self._answer(queries, side, skipper, may_guess=True)
 
-    def _choose(self, segment: Segment) -> tuple[_Side, engine.Filter] | None:
-        start, stop, kept = segment
-        allowed, query_labels, data_labels = self.selection
-        mask = None if allowed is None else allowed[start:stop]
-        count = stop - start if mask is None else int(np.count_nonzero(mask))
-        if count == 0:
+    def _find_balls(self, side: _Side, mask: Array | None, count: int, kept: bool) -> Balls | None:
+        space, single, threads = self.space, self.single, self.threads
+        n, k = len(self.queries), self.results.k
+        costs = ball_costs(space, n, count, k, single, threads, kept)
+        if costs is None or self.farthest or self.selection.data_labels is not None:
             return None
-        side = _Side(converted_rows(self.space, self.data, segment, self.single), start)
+        numbers = np.arange(count) if mask is None else np.flatnonzero(mask)
+        probes = space.convert(self.queries[:_PROBES], single)
+        ruler = Ruler(space, side.rows, single, threads)
+        return find_balls(ruler, numbers, probes, self.results, costs)
+
+    def _answer_by_balls(self, queries: _Side, side: _Side, balls: Balls, count: int) -> None:
+        def limits(numbers: Array) -> Array:
+            return self.results.limits(numbers + queries.first_id)
+
+        skipped = len(queries) * count
+        for numbers, members in balls.meetings(queries.rows, limits):
+            ball = replace(side, order=members)
+            skipper = self._new_filter(ball, len(numbers), len(members))
+            self._answer(replace(queries, order=numbers), ball, skipper, may_guess=True)
+            skipped -= len(numbers) * len(members)
+        if self.report is not None:
+            self.report(skipped)
+
+    def _choose(
+        self, segment: Segment, side: _Side, mask: Array | None, count: int
+    ) -> engine.Filter:
+        """Also gives the side the order or mask that the filter needs."""
+        start, stop, kept = segment
+        _, query_labels, data_labels = self.selection
         n = len(self.queries)
         if kept is not None and data_labels is None:
             name = self._filter_name(_planning.MANY, stop - start)
@@ -79,20 +112,21 @@ class Passes:
                 mask is None or _planning.mask_beats_subset(name, n, count, stop - start)
             ):
                 side.mask = None if mask is None else mask.view(np.uint8)
-                return side, kept_filter(
-                    name, self.space, side.rows, segment, self.single, self.threads
-                )
+                return kept_filter(name, self.space, side.rows, segment, self.single, self.threads)
         side.order = None if mask is None else np.flatnonzero(mask)
         if query_labels is not None and data_labels is not None:
             sizes = _group(side, data_labels[start:stop])
             assert side.labels is not None
             pairs = int((np.bincount(query_labels)[side.labels] * sizes).sum())
             n, count = pairs // count, pairs // n
-        name = self._filter_name(n, count)
+        return self._new_filter(side, n, count)
+
+    def _new_filter(self, side: _Side, queries: int, count: int) -> engine.Filter:
+        name = self._filter_name(queries, count)
         if name == "tiles":
-            return side, _TILES
+            return _TILES
         rows = side.for_kernels(self.space)
-        return side, self.space.prepare_filter(name, rows, side.edges, self.single, self.threads)
+        return self.space.prepare_filter(name, rows, side.edges, self.single, self.threads)
 
     def _filter_name(self, queries: int, rows: int) -> FilterName:
         k = self.results.k

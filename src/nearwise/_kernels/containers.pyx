@@ -2,13 +2,18 @@
 cimport cython
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.object cimport PyObject
-from libc.math cimport fabs
+from cpython.list cimport PyList_GetItem
+from cpython.object cimport PyObject, PyTypeObject
 from libc.stdint cimport int32_t, int64_t
 
 import numpy as np
 
-cdef double EXACT_INTEGERS = 2.0 ** 53
+cdef extern from "Python.h":  # on borrowed references, as counting them takes most of the time
+    PyTypeObject* Py_TYPE(PyObject*)
+    double float_of "PyFloat_AsDouble"(PyObject*)
+    long long integer_of "PyLong_AsLongLongAndOverflow"(PyObject*, int*)
+
+cdef long long EXACT_INTEGERS = 1LL << 53
 
 
 @cython.boundscheck(True)  # a signal's handler could shorten a list
@@ -22,20 +27,22 @@ def read_lists(list rows):
             return None
     array = np.empty((len(rows), width))
     cdef double[:, ::1] values = array
-    cdef double number
+    cdef PyObject* value
+    cdef long long whole
+    cdef int overflow
     for i in range(values.shape[0]):
         row = rows[i]
         for f in range(width):
-            value = (<list?>row)[f]
-            if type(value) is not float and type(value) is not int:
+            value = PyList_GetItem(row, f)
+            if Py_TYPE(value) == <PyTypeObject*>float:
+                values[i, f] = float_of(value)
+            elif Py_TYPE(value) == <PyTypeObject*>int:
+                whole = integer_of(value, &overflow)
+                if overflow or not -EXACT_INTEGERS < whole < EXACT_INTEGERS:
+                    return None
+                values[i, f] = whole
+            else:
                 return None
-            try:
-                number = value
-            except OverflowError:
-                return None
-            if fabs(number) >= EXACT_INTEGERS and type(value) is int:
-                return None
-            values[i, f] = number
         PyErr_CheckSignals()
     return array
 

@@ -128,5 +128,14 @@ cdef class Formula:
         self.signed_values = self.step == PRODUCT and self.is_plain
 
     @property
+    def is_plain_metric(self):
+        """Whether the distance or its root obeys the triangle inequality, and rounds little."""
+        if self.rule is not None or self.coefficient is not None or self.link != NO_LINK:
+            return False
+        if self.step == PRODUCT:
+            return self.unit_rows
+        return self.linear is None or self.linear.matrix == NULL
+
+    @property
     def step_name(self):
         return list(STEPS)[self.step]

@@ -47,6 +47,9 @@ cdef class Within(Results):
         while self.first != NULL:
             self.drop_first_log()
 
+    cdef double limit(self, int64_t query) noexcept:
+        return self.radius
+
     cdef void drop_first_log(self) noexcept:
         cdef Log* log = self.first
         self.first = log.next

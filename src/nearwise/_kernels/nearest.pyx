@@ -9,6 +9,8 @@ from libcpp.mutex cimport mutex
 
 from nearwise._kernels.simd cimport LANES32, prefetch
 
+import numpy as np
+
 cdef enum:
     SORTED_LIST_LIMIT = 32  # for larger k, lists are left in disorder until they have no room
 
@@ -59,6 +61,17 @@ cdef class Results:
     def forget(self, repeated):
         """Make ready for the last pass to be run again for the query ids set in this mask."""
 
+    cdef double limit(self, int64_t query) noexcept:
+        return INFINITY
+
+    def limits(self, const int64_t[::1] queries):
+        """For these ids, the largest keys that could still be taken."""
+        cdef double[::1] limits = np.empty(queries.shape[0])
+        cdef Py_ssize_t at
+        for at in range(queries.shape[0]):
+            limits[at] = self.limit(queries[at])
+        return limits.base
+
 
 @cython.final
 cdef class Nearest(Results):
@@ -92,6 +105,11 @@ cdef class Nearest(Results):
             self.sign * get_real(self.distances.base, at, self.single),
             (<int64_t*>self.ids.base)[at],
         )
+
+    cdef double limit(self, int64_t query) noexcept:
+        if (<int64_t*>self.filled.base)[query] < self.k:
+            return INFINITY
+        return self.get(query, self.k - 1).first
 
     cdef inline void fetch(self, int64_t query) noexcept nogil:
         """Boxes take queries in no order, and finish each before its row could arrive."""

@@ -73,6 +73,14 @@ cdef void stable_order(int32_t* keys, Py_ssize_t count) noexcept nogil:
 cdef int32_t[16] LANE_NUMBERS = list(range(16))
 
 
+cdef inline void gather(
+    const stored* items, const int32_t* order, Py_ssize_t count, stored* out
+) noexcept nogil:
+    cdef Py_ssize_t e
+    for e in range(count):
+        out[e] = items[order[e]]
+
+
 @cython.final
 @cython.internal
 cdef class EntrySorter(Worker):
@@ -83,7 +91,7 @@ cdef class EntrySorter(Worker):
     cdef Growing memory
 
     cdef bint advance(self) noexcept nogil:
-        cdef Py_ssize_t row, start, count, e
+        cdef Py_ssize_t row, start, count
         cdef int32_t* order
         for row in range(self.task.i0, self.task.i1):
             start = self.starts[row]
@@ -93,11 +101,16 @@ cdef class EntrySorter(Worker):
                 break
             memcpy(order, <const int32_t*>self.given.columns + start, count * sizeof(int32_t))
             stable_order(order, count)
-            for e in range(count):
-                self.columns[start + e] = <int32_t>column_at(&self.given, start + order[e])
-                set_real(
-                    self.values, start + e, value_at(&self.given, start + order[e]),
-                    self.given.single
+            gather(<const int32_t*>self.given.columns + start, order, count, self.columns + start)
+            if self.given.single:
+                gather(
+                    <const float*>self.given.values + start, order, count,
+                    <float*>self.values + start
+                )
+            else:
+                gather(
+                    <const double*>self.given.values + start, order, count,
+                    <double*>self.values + start
                 )
         return True
 

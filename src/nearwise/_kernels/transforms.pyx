@@ -34,6 +34,23 @@ def rows_near_one(const double[:, ::1] rows):
     return out.base
 
 
+def weighted_rows(const double[::1] roots, const double[:, ::1] rows):
+    """rows * roots, in directions only. Columns of no weight have no say in a row's scale."""
+    cdef Py_ssize_t d = rows.shape[1], i, f
+    cdef double[:, ::1] out = np.empty((rows.shape[0], d))
+    with nogil:
+        for i in range(rows.shape[0]):
+            for f in range(d):
+                out[i, f] = rows[i, f] * (1.0 if roots[f] > 0 else 0.0)
+        for i in range(rows.shape[0]):
+            near_one(&out[i, 0], d, &out[i, 0])
+            for f in range(d):
+                out[i, f] *= roots[f]
+        for i in range(rows.shape[0]):
+            near_one(&out[i, 0], d, &out[i, 0])
+    return out.base
+
+
 def centred_rows(const double[:, ::1] rows):
     """Taking off one of the values first makes the mean accurate, and constant rows exactly 0."""
     cdef Py_ssize_t d = rows.shape[1], i, f

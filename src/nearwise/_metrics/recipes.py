@@ -127,7 +127,7 @@ def cosine(width: int, w: Array | None = None) -> Recipe:
     roots = np.sqrt(w / w.max())
     return Recipe(
         formula,
-        partial(transforms.weighted, roots),
+        partial(engine.weighted_rows, roots),
         lambda values, columns, indptr: values * roots[columns],
     )
 

@@ -18,10 +18,6 @@ def rescaled(offset: Array, spread: Array, rows: Array) -> Array:
     return np.asarray((rows - offset) / spread)
 
 
-def weighted(roots: Array, rows: Array) -> Array:
-    return engine.rows_near_one(engine.rows_near_one(rows * (roots > 0)) * roots)
-
-
 def centred(w: Array, rows: Array) -> Array:
     """As `engine.centred_rows`, with weights."""
     w = w / w.max()
@@ -79,20 +75,14 @@ def bregman(phi: Callable[..., Any], grad: Callable[..., Any], rows: Array) -> A
 
 def on_sphere(turn: float, rows: Array) -> Array:
     """Unit vectors. Each is followed in memory by the three values that `Formula` describes."""
-    radians = 2 * np.pi / turn
-    latitude = np.where(_on_earth(turn, rows[:, 0]), rows[:, 0].clip(-turn / 4, turn / 4), np.nan)
-    longitude = rows[:, 1].copy()
-    if (wound := abs(longitude) > turn).any():
-        far = longitude[wound]
-        longitude[wound] = np.fmod(far, turn) if turn == 360 else np.angle(np.exp(1j * far))
-    ring = np.sin((90 - abs(latitude)) * radians) if turn == 360 else np.cos(latitude)
-    around = longitude * radians
-    vector = ring * np.cos(around), ring * np.sin(around), np.sin(latitude * radians)
-    return np.column_stack([*vector, latitude, longitude, ring])
+    if (wound := abs(rows[:, 1]) > turn).any():
+        rows, far = rows.copy(), rows[wound, 1]
+        rows[wound, 1] = np.fmod(far, turn) if turn == 360 else np.angle(np.exp(1j * far))
+    return engine.sphere_rows(turn, _pole(turn), rows)
 
 
-def _on_earth(turn: float, latitude: Array) -> Array:
-    return np.asarray(abs(latitude) <= turn / 4 * (1 + 2.0**-23))  # float32 rounds π / 2 up
+def _pole(turn: float) -> float:
+    return turn / 4 * (1 + 2.0**-23)  # float32 rounds π / 2 up
 
 
 def negative(rows: Array) -> tuple[Array, str]:
@@ -109,4 +99,4 @@ def no_distribution(rows: Array) -> tuple[Array, str]:
 
 def beyond_pole(turn: float, rows: Array) -> tuple[Array, str]:
     advice = "at most 90 degrees" if turn == 360 else "in radians; for degrees pass degrees=True"
-    return ~_on_earth(turn, rows[:, 0]), f"lies beyond the pole: latitude comes first, {advice}"
+    return abs(rows[:, 0]) > _pole(turn), f"lies beyond the pole: latitude comes first, {advice}"

@@ -12,6 +12,8 @@ from nearwise._spaces.base import FilterName, Rows, Space
 from nearwise._spaces.dense import check_values
 from nearwise._types import Array
 
+_LONG_ROW = 512  # bits
+
 
 class BitSpace(Space):
     """Its rows are an array of bytes."""
@@ -32,7 +34,7 @@ class BitSpace(Space):
                         f"{name} row {part.start + row}, column {column} is {values[row, column]}, "
                         "but the other rows are bits or booleans; give both as numbers"
                     )
-            packed[part] = np.packbits(true, axis=1)
+            packed[part] = _packed(true)
         return packed
 
     def holds(self, source: Any) -> bool:
@@ -66,3 +68,15 @@ class BitSpace(Space):
         self, name: FilterName, data: engine.Rows, edges: Array | None, single: bool, threads: int
     ) -> engine.Filter:
         return engine.BitPanels(data, edges, threads)
+
+
+def _packed(flags: Array) -> Array:
+    """As `np.packbits(flags, axis=1)`, which is slow on short rows. So they are packed as one."""
+    count, width = flags.shape
+    if width >= _LONG_ROW or not flags.flags.c_contiguous:
+        return np.packbits(flags, axis=1)
+    if width % 8:
+        padded = np.zeros(count, [("flags", f"V{width}"), ("rest", f"V{-width % 8}")])
+        padded["flags"] = flags.view(f"V{width}")[:, 0]
+        flags = padded.view(bool)
+    return np.packbits(flags).reshape(count, (width + 7) // 8)

@@ -80,6 +80,8 @@ class DenseSpace(Space):
         if isinstance(rows, Sparse):
             self._require_room(len(rows) * self.converted_bytes(rows))
             return to_dense(rows)
+        if rows.size <= _BAND_VALUES and rows.dtype.kind in "iu" and rows.itemsize > 2:
+            return rows.astype(np.float64, "C")  # once, not for every row that they meet
         return kernel_ready(rows)
 
     @np.errstate(all="ignore")
