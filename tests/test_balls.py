@@ -1,7 +1,6 @@
 """Searches in clusters far apart, with the choices left to the planner."""
 
 import numpy as np
-import oracle
 import pytest
 import samples
 from hypothesis import given
@@ -10,6 +9,7 @@ from test_filters import assert_same, check_filters, every_pair
 
 import nearwise as nw
 from nearwise import _balls, _passes, _segments
+from nearwise._spaces import open_inputs
 
 
 def blobs(count, dtype=np.float32, columns=40):
@@ -91,13 +91,16 @@ def test_queries_in_several_batches_and_blocks(k, force, monkeypatch):
 @given(
     metric=st.sampled_from(["euclidean", "sqeuclidean", "cityblock", "chebyshev", "cosine"]),
     dtype=st.sampled_from([np.float32, np.float64]),
-    exponent=st.floats(-1.05, 0.98),
+    exponent=st.sampled_from([-1.04, -0.58, -0.52, 0, 0.5, 0.5005, 0.504, 0.999]),
     seed=st.integers(0, 10**6),
 )
-def test_rows_on_a_line_make_the_bound_tight(metric, dtype, exponent, seed, force):
-    """Under cosine they are on a short arc, where rounding is most of a distance."""
-    steps = np.random.default_rng(seed).integers(-9, 9, 90) * 10.0 ** -(seed % 5)
-    rows = np.column_stack([steps / 16, np.ones(90)]) * float(np.finfo(dtype).max) ** exponent
-    x, y = rows[:30].astype(dtype), rows[30:].astype(dtype)
-    force("balls")
-    assert_same(nw.knn(x, y, 7, metric), oracle.ranked(every_pair(x, y, metric), 7))
+def test_no_row_within_reach_is_ruled_out(metric, dtype, exponent, seed):
+    """Rows on a line make the bound tight. Under cosine they are on a short arc."""
+    steps = np.random.default_rng(seed).uniform(-1, 1, 40) * 10.0 ** -(seed % 9)
+    rows = np.column_stack([steps, np.ones(40)]) * float(np.finfo(dtype).max) ** exponent
+    space, rows, _, single = open_inputs(metric, {}, rows.astype(dtype), None, search=True)
+    ruler, numbers = _balls.Ruler(space, rows, single, 1), np.arange(40)
+    gaps = ruler.gaps(rows, numbers, numbers)
+    reaches = ruler.as_gaps(every_pair(rows, rows, metric))
+    query, row, pivot = np.ix_(numbers, numbers, numbers)
+    assert ruler.may_meet(gaps[query, pivot], gaps[row, pivot], reaches[query, row]).all()

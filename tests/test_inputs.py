@@ -263,3 +263,10 @@ def test_128_bit_integers_are_exact_or_refused():
     assert nw.pdist(frame(2**100, 2**100 + 1), "hamming") == 1
     with pytest.raises(ValueError, match=r"row 1, column 'a' is .* cannot hold exactly"):
         nw.pdist(frame(0, 2**100 + 1))
+
+
+@pytest.mark.parametrize("value", [2**53 + 1, -(2**53) - 1, 2**63 + 1, -(2**70) - 1])
+def test_lists_of_integers_are_never_rounded(value):
+    assert nw.pdist([[2**53 - 1, 0.5], [-1, 0.5]], "chebyshev") == 2**53
+    with pytest.raises(ValueError, match=f"row 1, column 0 is {value}, an integer"):
+        nw.pdist([[1, 2], [value, 3]])

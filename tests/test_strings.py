@@ -211,3 +211,13 @@ def test_another_interface_of_rapidfuzz_is_refused(monkeypatch):
     monkeypatch.setattr(distance.Indel, "distance", SimpleNamespace(_RF_Scorer=capsule))
     with pytest.raises(ImportError, match=r"installed one has 999.*pip check"):
         nw.cdist(NAMES, metric="indel")
+
+
+@pytest.mark.parametrize("metric", SCORERS)
+@pytest.mark.parametrize("few", [1, 2, 3, 5])
+def test_thin_matrices_either_way_round(metric, few):
+    rng = np.random.default_rng(few)
+    texts = ["".join(rng.choice(list("abcé"), size)) for size in [90, *rng.integers(130, size=99)]]
+    expected = [[SCORERS[metric].distance(x, y) for y in texts] for x in texts[:few]]
+    assert_array_equal(nw.cdist(texts[:few], texts, metric), expected)
+    assert_array_equal(nw.cdist(texts, texts[:few], metric).T, expected)

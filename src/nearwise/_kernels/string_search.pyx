@@ -88,8 +88,9 @@ cdef class StringSearcher(Searcher):
         self.turn = 0
         self.current = self.first
         # Limits start loose, so early panels get an allowance.
+        cdef Py_ssize_t k = self.search.results.k, rows = self.task.j1 - self.task.j0
         self.spent = -(self.last - self.first) * SCORE_COST * (
-            STRING_ROWS + 16 * self.search.results.k + (self.task.j1 - self.task.j0) // 64
+            (STRING_ROWS + 16 * k if k else min(<Py_ssize_t>STRING_ROWS, rows // 64)) + rows // 64
         )
         for at in range(LONGEST_QUERY):
             self.letter_list[at] = (at if at < length else LONGEST_QUERY) * PANEL_HALVES * LANES32

@@ -3,6 +3,7 @@
 cimport cython
 from libc.math cimport sqrt
 from libc.string cimport memcpy
+from libcpp.numeric cimport gcd
 
 from nearwise._kernels.simd cimport LANES64
 
@@ -13,6 +14,7 @@ cdef enum:
     STRING_BLOCK_SIDE = 512
     LEAST_SIDE_WORK = 20_000  # a shorter side leaves RapidFuzz's vectors part empty
     FEWEST_PAIRS = 64  # for a block to repay the call
+    SHORT_PAIR_WORK = 400  # of some 20 letters
 
 
 @cython.final
@@ -68,10 +70,17 @@ cdef class StringMeasure(Measure):
         cdef Py_ssize_t side = max(<Py_ssize_t>sqrt(<double>pairs), least)
         cdef Py_ssize_t queries = min(side * side // min(side, m), self.query_block_rows(threads))
         cdef Py_ssize_t rows = min(side * side // min(side, n), self.longest_side(self.queries))
-        return Task(0, even_share(n, queries, 1), 0, even_share(m, rows, 1), 0)
+        cdef Py_ssize_t down = ceil_div(n, queries), across = ceil_div(m, rows)
+        # The last round should leave no thread idle. But squares on a diagonal are half the work.
+        if down * across > threads and self.queries is not self.data:
+            if down > across:
+                down = round_up(down, threads // gcd(threads, across))
+            else:
+                across = round_up(across, threads // gcd(threads, down))
+        return Task(0, ceil_div(n, down), 0, ceil_div(m, across), 0)
 
     cdef bint too_thin(self, Py_ssize_t queries, Py_ssize_t rows) noexcept nogil:
-        return queries <= 2 or queries * rows < FEWEST_PAIRS
+        return queries <= 1 + (self.columns <= SHORT_PAIR_WORK) or queries * rows < FEWEST_PAIRS
 
 
 cdef list texts_of(Rows rows, Py_ssize_t start, Py_ssize_t stop):

@@ -14,6 +14,8 @@ from nearwise._spaces.base import FilterName, Rows, Space
 from nearwise._spaces.dense import DenseSpace
 from nearwise._types import Array
 
+_FEW_TEXTS = 4
+_WORD_LETTERS = 64  # that RapidFuzz takes in one step
 _MODULES = {
     "levenshtein": "Levenshtein",
     "osa": "OSA",
@@ -38,6 +40,19 @@ class StringSpace(Space):
         function = module.normalized_distance if normalize else module.distance
         self._matrix = partial(process.cdist, scorer=function)
 
+    def _fill(self, x: list[str], y: list[str], out: Array) -> None:
+        """RapidFuzz prepares each text of its first list, so a few are best there.
+
+        One long text is not, where edits are counted, since it would leave the vectors empty.
+        """
+        few = min(x, y, key=len)
+        counts_edits = self.metric.name in ("levenshtein", "osa", "damerau_levenshtein")
+        alone = counts_edits and len(few) == 1 and len(few[0]) > _WORD_LETTERS
+        if len(few) <= _FEW_TEXTS and (few is x) == alone:
+            out[:] = self._matrix(y, x, dtype=out.dtype).T
+        else:
+            self._matrix(x, y, out=out)
+
     def adopt(self, source: Strings, name: str, remember: bool) -> Rows:
         return source.processed(self.params.get("processor"), name)
 
@@ -59,12 +74,13 @@ class StringSpace(Space):
         step = len(rows) // 16 + 1
         sample = rows.texts[::step] if isinstance(rows, Strings) else rows[::step, 0]
         length = sum(map(len, sample)) // max(1, len(sample))
-        return 64 + 16 * length * (1 + length // 64)
+        slowness = 4 if self.metric.name.startswith("jaro") and length > _WORD_LETTERS // 2 else 1
+        return 64 + 16 * slowness * length * (1 + length // _WORD_LETTERS)
 
     def measure(
         self, queries: engine.Rows, data: engine.Rows, single: bool, tile_work: int = 0
     ) -> engine.Measure:
-        return engine.StringMeasure(self.formula, queries, data, single, self._scorer, self._matrix)
+        return engine.StringMeasure(self.formula, queries, data, single, self._scorer, self._fill)
 
     def filters(self, farthest: bool) -> tuple[FilterName, ...]:
         return () if farthest else ("letters",)
