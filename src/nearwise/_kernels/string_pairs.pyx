@@ -162,6 +162,7 @@ cdef class StringPairs(Pairs):
         cdef RF_String y = string_at(self.measure.data, self.data_letters, position)
         cdef const RF_Scorer* scorer = self.scorer.scorer
         cdef RF_Kwargs* options = &self.scorer.options
+        cdef RF_InitHints* hints = &self.scorer.hints
         cdef RF_Error error
         cdef double share, most_share = min(limit + JARO_SLACK, 1.0)
         cdef size_t edits, most = self.scorer.most_edits(limit, x.length, y.length)
@@ -170,7 +171,7 @@ cdef class StringPairs(Pairs):
             self.forget_query()
             self.query = query
         elif not self.is_prepared:
-            if not scorer.scorer_func_init(&self.prepared, options, 1, &x, &self.scorer.hints, &error):
+            if not scorer.scorer_func_init(&self.prepared, options, 1, &x, hints, &error):
                 return self.fail(&error)
             self.is_prepared = True
         if self.scorer.is_jaro():
