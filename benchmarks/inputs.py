@@ -24,6 +24,13 @@ def gaussian(n: int, m: int, columns: int, dtype: str = "float32") -> Pair:
     return rows[:n], rows[n:]
 
 
+def blobs(n: int, m: int, columns: int, clusters: int) -> Pair:
+    from sklearn.datasets import make_blobs
+
+    rows = make_blobs(n + m, columns, centers=clusters, random_state=0)[0].astype("float32")
+    return rows[:n], rows[n:]
+
+
 def uniform(n: int, m: int, columns: int, dtype: str = "float64") -> Pair:
     rows = np.random.default_rng(0).random((n + m, columns)).astype(dtype)
     return rows[:n], rows[n:]

@@ -140,6 +140,17 @@ JOBS = (
     *(_search(data, 6) for data in DATA if "float64" in data),
     *(_search(data, 8, metric="cityblock") for data in (FASHION, GLOSSES, NARROW)),
     *(_search(data, 4, "within", k=30) for data in (FASHION, GLOSSES, NARROW)),
+    *(
+        Job(
+            f"knn euclidean k=10 {clusters} blobs 4000x100000x64",
+            "knn",
+            partial(inputs.blobs, 4000, 100_000, 64, clusters),
+            2,
+            SEARCH_PEERS,
+            "product",
+        )
+        for clusters in (20, 1000)
+    ),
     *(_search(data, 3, "single") for data in (FASHION, GLOSSES, NARROW)),
     _few_columns("uniform 200000x1000000x2", partial(uniform, 200_000, 1_000_000, 2)),
     _few_columns("places 200000x1000000x3", partial(inputs.places, 200_000, 1_000_000)),
