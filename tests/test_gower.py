@@ -285,9 +285,11 @@ def test_text_as_people_type_it():
         ["$5", "-$7.50", "$1,000"],
         ["5 %", "12.5 %", "100 %"],
         ["1\u202f200", "800", "12,50 €"],
+        ["1.200.000", "1.300.000", "$.50"],
     ],
 )
 def test_formatted_numbers_do_not_pass_for_categories(cells):
+    cells = [*cells, "17", "18"]
     with pytest.raises(ValueError, match="column 'price' holds formatted numbers like"):
         nw.pdist(pd.DataFrame({"price": cells}), "gower")
     assert (nw.pdist({"price": cells}, "gower", kinds={"price": "nominal"}) == 1).all()
@@ -298,14 +300,15 @@ def test_formatted_numbers_do_not_pass_for_categories(cells):
     "cells",
     [
         ["10%", "20%", "50%"] * 3,
-        ["192.168.100.1", "192.168.100.200", "10.0.0.1"],
-        ["555 123 456", "555 123 457", "555 123 458"],
-        ["01.02.2024", "02.02.2024", "03.02.2024"],
+        ["192.168.100.1", "192.168.100.200", "10.0.0.1", "10.1.1.1", "10.0.0.2"],
+        [f"555 123 45{digit}" for digit in range(9)],
+        [f"0{day}.02.2024" for day in range(1, 9)],
         ["10115", "01067", "80331"],
     ],
 )
 def test_labels_of_digits_stay_categories(cells):
     assert_array_equal(nw.cdist({"a": cells}, metric="gower"), np.c_[cells] != np.r_[cells])
+    assert nw.cdist({"a": cells[:1]}, {"a": cells}, "gower")[0, :2].tolist() == [0, 1]
 
 
 def test_parameters_are_unambiguous_and_private():

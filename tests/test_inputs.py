@@ -261,6 +261,10 @@ def test_128_bit_integers_are_exact_or_refused():
 
     assert nw.pdist(frame(1, 4)) == 3
     assert nw.pdist(frame(2**100, 2**100 + 1), "hamming") == 1
+    assert nw.knn(frame(0, 1)["a"], np.eye(2), 1).indices == 1
+    assert nw.pdist(pl.Series([[1, 2], [4, 6]], dtype=pl.Array(pl.Int128, 2))) == 5
+    ids = frame(2**100, 2**100 + 1, 2**100, 2**100 + 1)["a"]
+    assert nw.knn(np.eye(4), k=1, by=ids).indices.ravel().tolist() == [2, 3, 0, 1]
     with pytest.raises(ValueError, match=r"row 1, column 'a' is .* cannot hold exactly"):
         nw.pdist(frame(0, 2**100 + 1))
 

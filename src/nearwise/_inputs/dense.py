@@ -214,8 +214,12 @@ def is_stored(data: Data) -> bool:
 
 
 def decoded(data: Data) -> Data:
-    """Arrow's tables and chunked arrays hand NumPy some value for each null in a dictionary."""
-    arrow = sys.modules.get("pyarrow")
+    """Arrow hands NumPy some value for each null in a dictionary, and polars no 128-bit integer."""
+    arrow, polars = sys.modules.get("pyarrow"), sys.modules.get("polars")
+    if polars and isinstance(data, polars.Series) and "Int128" in str(data.dtype):
+        return np.array(data.to_list(), object)
+    if polars and isinstance(data, polars.DataFrame) and "Int128" in str(set(data.dtypes)):
+        return np.array(data.rows(), object) if len(data) else np.empty(data.shape)
     if arrow and isinstance(data, arrow.Table):
         return arrow.table([*map(decoded, data.columns)], data.column_names)
     if arrow and isinstance(data, arrow.ChunkedArray) and arrow.types.is_dictionary(data.type):
@@ -236,8 +240,6 @@ def as_array(data: Data, name: str) -> Array:
     for column, dtype in schema.items():
         if dtype.is_temporal():  # polars would hand over bare ticks
             raise TypeError(f"{name} column {column!r} holds times; {_remedy('M')}")
-    if any(str(dtype).endswith("Int128") for dtype in schema.values()):  # which NumPy lacks
-        return np.array(data.rows(), object).reshape(data.shape)
     try:
         return np.asarray(decoded(data))
     except (TypeError, ValueError) as error:

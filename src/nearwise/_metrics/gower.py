@@ -34,14 +34,15 @@ from nearwise._types import Array
 
 _KINDS = ("numeric", "nominal", "ordinal", "asymmetric", "log", "rank")
 _MEASURED = ("numeric", "ordinal", "log", "rank")
-_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_NUMBER = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
 # With grouped digits, a decimal comma, a currency or a percent sign.
 _FORMATTED = re.compile(
     r"\s*[-+]?[$€£¥]?\s?[-+]?"
-    r"((\d+|\d{1,3}([,'\xa0\u202f]\d{2,3})+)(\.\d+)?|(\d+|\d{1,3}([.\s]\d{3})+),\d+)"
+    r"((\d+|\d{1,3}([,'\xa0\u202f]\d{2,3})+)(\.\d+)?|\.\d+"
+    r"|(\d+|\d{1,3}([.\s]\d{3})+),\d+|\d{1,3}\.\d{3}\.\d{3})"
     r"\s?[%$€£¥]?\s*"
 )
-_FEW_LABELS = 20
+_FEW_LABELS, _MANY_LABELS = 4, 20
 _NANOSECONDS = {"W": 604_800 * 10**9, "D": 86_400 * 10**9, "h": 3600 * 10**9, "m": 60 * 10**9}
 _NANOSECONDS |= {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
@@ -87,8 +88,7 @@ def _by_name(key: str, value: Any, names: list[Any]) -> dict[Any, Any]:
 def _read_kind(name: Any, kind: Any, columns: list[Placed]) -> tuple[Any, list[Any] | None]:
     """The kind, and the levels if they were given as that."""
     if kind is None:
-        for placed in columns:
-            _refuse_stray_text(placed)
+        _refuse_numbers_as_text(columns)
         found = [column.kind for _, column in columns if column.holds != NOTHING or column.levels]
         return "ordinal" if "ordinal" in found else found[-1] if found else "numeric", None
     if isinstance(kind, str):
@@ -107,26 +107,29 @@ def _read_kind(name: Any, kind: Any, columns: list[Placed]) -> tuple[Any, list[A
     )
 
 
-def _refuse_stray_text(placed: Placed) -> None:
+def _refuse_numbers_as_text(columns: list[Placed]) -> None:
     """A bad cell or a format makes a reader load measurements as text, which passes for labels."""
-    place, column = placed
-    if column.categorical or column.holds not in (TEXT, OBJECTS):
-        return
-    cells = column.first_values(2000).tolist()
-    sample = [*map(str, dict.fromkeys(cells))]
-    numeric = [*filter(_NUMBER.fullmatch, sample)]
-    if len(numeric) == len(sample):
+    places, cells = {}, 0  # of each distinct text
+    for place, column in columns:
+        if not column.categorical and column.holds in (TEXT, OBJECTS):
+            values = column.first_values(2000).tolist()
+            places |= dict.fromkeys(map(str, dict.fromkeys(values)), place)
+            cells += len(values)
+    others = [*filter(_is_no_number, places)]
+    if not others:
         return
     remedy = "Convert it to numbers, or make it 'nominal' in kinds."
-    if len(sample) > min(_FEW_LABELS, len(cells) / 2):  # labels would repeat
-        formatted = [text for text in filter(_FORMATTED.fullmatch, sample) if _is_no_number(text)]
-        if formatted and len(formatted) + len(numeric) > len(sample) * 2 / 3:
-            raise ValueError(f"{place} holds formatted numbers like {formatted[0]!r}. {remedy}")
-    if len(numeric) > len(sample) * 2 / 3 and any("." in text for text in numeric):
-        stray = next(filter(_is_no_number, sample))
-        raise ValueError(
-            f"{place} holds numbers like {numeric[0]} beside text like {stray!r}. {remedy}"
-        )
+    if len(places) > max(_FEW_LABELS, min(_MANY_LABELS, cells / 2)):  # labels would repeat
+        formatted = [*filter(_FORMATTED.fullmatch, others)]
+        if formatted and len(others) - len(formatted) < len(places) / 3:
+            text = formatted[0]
+            raise ValueError(f"{places[text]} holds formatted numbers like {text!r}. {remedy}")
+    if len(others) < len(places) / 3:
+        for number in (text for text in places if "." in text and _NUMBER.fullmatch(text)):
+            raise ValueError(
+                f"{places[others[0]]} holds numbers like {number} beside text like "
+                f"{others[0]!r}. {remedy}"
+            )
 
 
 def _is_no_number(text: str) -> bool:

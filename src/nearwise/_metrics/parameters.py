@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nearwise._inputs.dense import Columns
+from nearwise._inputs.dense import Columns, decoded
 from nearwise._kernels import engine
 from nearwise._metrics.catalogue import Metric
 from nearwise._metrics.whitening import unit_diagonal
@@ -77,7 +77,7 @@ def _by_name(key: str, value: Any, columns: Columns) -> Any:
 
 
 def _numbers(key: str, value: Any, shape: tuple[int, ...]) -> Array:
-    values = np.asarray(value)
+    values = np.asarray(decoded(value))
     if values.dtype.kind not in "fiub":
         raise TypeError(f"{key} must hold real numbers, not {values.dtype}")
     if values.shape != shape:
