@@ -85,9 +85,10 @@ def bits(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
 
 
 def tiles(job: Job, x: np.ndarray, y: np.ndarray, radius: float) -> Call:
-    from nearwise import _planning
+    from nearwise import _passes, _planning
 
     _planning.choose_filter = lambda *arguments: "tiles"
+    _passes.ball_costs = lambda *arguments: None
     return nearwise(job, x, y, radius)
 
 

@@ -109,7 +109,8 @@ def _read_kind(name: Any, kind: Any, columns: list[Placed]) -> tuple[Any, list[A
 
 def _refuse_numbers_as_text(columns: list[Placed]) -> None:
     """A bad cell or a format makes a reader load measurements as text, which passes for labels."""
-    places, cells = {}, 0  # of each distinct text
+    places: dict[str, str] = {}  # of each distinct text
+    cells = 0
     for place, column in columns:
         if not column.categorical and column.holds in (TEXT, OBJECTS):
             values = column.first_values(2000).tolist()
