@@ -5,6 +5,7 @@ import pytest
 import samples
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.datasets import load_digits
 from test_filters import assert_same, check_filters, every_pair
 
 import nearwise as nw
@@ -104,3 +105,10 @@ def test_no_row_within_reach_is_ruled_out(metric, dtype, exponent, seed):
     reaches = ruler.as_gaps(every_pair(rows, rows, metric))
     query, row, pivot = np.ix_(numbers, numbers, numbers)
     assert ruler.may_meet(gaps[query, pivot], gaps[row, pivot], reaches[query, row]).all()
+
+
+def test_overlapping_groups_of_real_images_take_one_pass(pairs):
+    rows = np.tile(load_digits().data.astype("f"), (4, 12))
+    rows += np.random.default_rng(0).standard_normal(rows.shape, "f")
+    nw.knn(rows[:2000], rows[2000:], metric="cityblock", threads=2)
+    assert pairs[0] == 2000 * (len(rows) - 2000)

@@ -9,8 +9,12 @@ from nearwise._spaces import Space
 # Nanoseconds. Python's parts take one thread, and the kernels' are shared among all.
 _TILE_STEP, _SCREEN_STEP, _CODING_STEP = 0.034, 0.011, 1.6  # for a column
 _BALL_ROW, _BALL_VISIT, _BALL_GAP, _BALL_PASS = 90, 150, 4, 250_000
-_BLIND_SCREEN = 10_000  # tightness² times columns, from where it skips nothing in a cluster
+_LOOSE = 2.5  # the tightness of ordinary data, such as images
+_BLIND_SCREEN = (
+    6000  # the square of any more, times columns, from where it skips nothing in a cluster
+)
 _BALL_MARGIN, _MOST_MET = 1.2, 0.7
+_MOST_VISITS = 8  # balls that overlap more are no clusters, and their passes are slow
 _SAMPLE_SHARE = 4096  # pairs of the search, for each pair of pivots
 _FEWEST_BALLS, _MOST_BALLS = 8, 256
 
@@ -30,7 +34,8 @@ class BallCosts(NamedTuple):
     coded: bool  # an index has done that
 
     def _whole(self, tightness: float) -> float:
-        blindness = min(1, tightness * tightness * self.columns / _BLIND_SCREEN)
+        excess = max(0, tightness - _LOOSE)
+        blindness = min(1, excess * excess * self.columns / _BLIND_SCREEN)
         pair = self.screened + blindness * self.tiled
         return self.rows * (self.queries * pair + (0 if self.coded else self.coding))
 
@@ -39,7 +44,7 @@ class BallCosts(NamedTuple):
             (self.queries + self.rows) * (balls * self.tiled + _BALL_ROW)
             + self.rows * self.queries * met * (self.screened + self.tiled) / 2
             + self.queries * (visits * _BALL_VISIT + balls * _BALL_GAP)
-            + min(visits, 2) * (balls * _BALL_PASS + self.rows * self.coding)
+            + min(visits, 3) * (balls * _BALL_PASS + self.rows * self.coding)
         )
 
     def most_balls(self, tightness: float = math.inf) -> int:
@@ -50,7 +55,9 @@ class BallCosts(NamedTuple):
 
     def share(self, balls: int, visits: float, met: float, tightness: float) -> float:
         """Of the time, if a query `visits` so many balls that hold the share `met` of the rows."""
-        return self._split(balls, visits, met) / self._whole(tightness) if met < _MOST_MET else 1
+        if met > _MOST_MET or visits > _MOST_VISITS:
+            return 1
+        return self._split(balls, visits, met) / self._whole(tightness)
 
 
 def suits_balls(space: Space) -> bool:

@@ -13,9 +13,11 @@ ctypedef pair[Py_ssize_t, Py_ssize_t] Sized  # a query's length and slot
 
 cdef enum:
     LONGEST_QUERY = 2 * LONGEST_PACKED
+    SHORT_QUERY = 16  # up to here, one more letter can make the filter pay
     WINKLER_LETTERS = 4
     SLOW_CELLS = 4096  # with longer strings, a panel's scores may outlast a wave
     SCORE_COST = 6  # in pairs of a tile
+    FEW_PANELS = 4 * SCORE_COST  # with fewer, scoring one in vain costs much of a search on tiles
 
 cdef double WINKLER_BONUS = 0.4  # of the distance, for that many equal first letters
 
@@ -40,6 +42,7 @@ cdef class StringSearcher(Searcher):
     cdef uint32_t* letter_list  # of those, for `count_shared`
     cdef Py_ssize_t* needs  # each query's latest least number of matches
     cdef Py_ssize_t spent  # on scores, beyond what tiles would have cost for the queries in hand
+    cdef Py_ssize_t least_tried  # shorter queries go to tiles, as some like them had to
     cdef bint interrupted
     cdef uint8_t scored[STRING_ROWS]  # in a meeting of long strings, which may be resumed
 
@@ -66,7 +69,7 @@ cdef class StringSearcher(Searcher):
             for slot in range(count):
                 self.by_length[slot] = Sized(self.query(slot).length, slot)
             sort(self.by_length, self.by_length + count)
-            self.first = self.last = 0
+            self.first = self.last = self.least_tried = 0
         if self.first == self.last:
             self.take_next_length()
         if self.meet_panels():
@@ -101,6 +104,8 @@ cdef class StringSearcher(Searcher):
         cdef Py_ssize_t highest = (self.task.j1 - 1) // STRING_ROWS
         cdef Meeting meeting
         meeting.length = self.by_length[self.first].first
+        if meeting.length < self.least_tried:
+            return self.give_up()
         while self.turn <= 2 * max(self.home - lowest, highest - self.home):
             meeting.panel = self.home + (~(self.turn // 2) if self.turn % 2 else self.turn // 2)
             if lowest <= meeting.panel <= highest:
@@ -121,6 +126,8 @@ cdef class StringSearcher(Searcher):
                         if self.is_late():
                             return False
                 if self.spent > 0:
+                    if highest - lowest < FEW_PANELS:
+                        self.least_tried = meeting.length * 3 // 2 - SHORT_QUERY // 2
                     return self.give_up()
             self.current = self.first
             self.turn += 1

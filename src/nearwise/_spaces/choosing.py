@@ -17,7 +17,7 @@ from nearwise._metrics.recipes import Recipe
 from nearwise._spaces.base import Space
 from nearwise._spaces.bits import BitSpace
 from nearwise._spaces.custom import CustomSpace
-from nearwise._spaces.dense import DenseSpace, checked_bands
+from nearwise._spaces.dense import DenseSpace, bands, checked_bands
 from nearwise._spaces.sparse import SetSpace, SparseSpace, suits_sparse
 from nearwise._spaces.strings import LetterSpace, StringSpace
 from nearwise._spaces.tables import TableSpace, settle_tables
@@ -60,9 +60,13 @@ def choose_space(
     if Sets in kinds:
         given = _with_universe(metric, given, [sets for _, sets in teachers])
 
+    checked: set[str] = set()
+
     def all_bands() -> Iterator[Array]:
         for name, source in teachers:
-            yield from checked_bands(source, name, "missing" in metric.data)
+            missing = "missing" in metric.data
+            yield from bands(source) if name in checked else checked_bands(source, name, missing)
+            checked.add(name)
 
     params = settle(metric, given, width, columns, all_bands)
     recipe = recipe_for(metric, params, width)

@@ -17,6 +17,7 @@ from nearwise._spaces.base import FilterName, Rows, Space
 from nearwise._types import Array
 
 _BAND_VALUES = 1 << 15  # transformed at a time, in the cache
+_BANDS_TRANSPOSED = 8  # at a time, since each column lies on a page of its own
 _RULE_WORK = 4
 # Codes that are not numbers take the floats from here down, where no user's number is likely.
 _FIRST_CODE, _CODE_STEP = -1.2345678901234567e308, 2.0**971
@@ -156,8 +157,12 @@ def check_values(rows: Rows, name: str, missing: bool, chosen: Array | None = No
 
 def bands(rows: Rows) -> Iterator[Array]:
     """Dense, contiguous and in float64."""
-    for part in slices(rows, _BAND_VALUES):
-        yield np.ascontiguousarray(kernel_ready(to_dense(rows[part])), np.float64)
+    height = _BAND_VALUES // rows.shape[1] or 1
+    together = _BANDS_TRANSPOSED if isinstance(rows, np.ndarray) and rows.flags.fnc else 1
+    for part in slices(rows, together * height * rows.shape[1]):
+        slab = kernel_ready(to_dense(rows[part]))
+        for band in slices(slab, _BAND_VALUES):
+            yield np.ascontiguousarray(slab[band], np.float64)
 
 
 def checked_bands(rows: Rows, name: str, missing: bool) -> Iterator[Array]:
