@@ -1,15 +1,16 @@
 """Searches in clusters far apart, with the choices left to the planner."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import samples
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.datasets import load_digits
 from test_filters import assert_same, check_filters, every_pair
 
 import nearwise as nw
-from nearwise import _balls, _passes, _segments
+from nearwise import _ball_costs, _balls, _passes, _segments
 from nearwise._spaces import open_inputs
 
 
@@ -107,8 +108,12 @@ def test_no_row_within_reach_is_ruled_out(metric, dtype, exponent, seed):
     assert ruler.may_meet(gaps[query, pivot], gaps[row, pivot], reaches[query, row]).all()
 
 
-def test_overlapping_groups_of_real_images_take_one_pass(pairs):
-    rows = np.tile(load_digits().data.astype("f"), (4, 12))
-    rows += np.random.default_rng(0).standard_normal(rows.shape, "f")
-    nw.knn(rows[:2000], rows[2000:], metric="cityblock", threads=2)
-    assert pairs[0] == 2000 * (len(rows) - 2000)
+@pytest.mark.parametrize("dimensions", [6, 9])
+def test_balls_that_would_overlap_are_not_used(dimensions):
+    """As in images, rows have near neighbours but lie in no clusters."""
+    rng = np.random.default_rng(0)
+    rows = (rng.random((4000, dimensions)) ** 3 @ rng.normal(size=(dimensions, 784))).astype("f")
+    space = open_inputs("cityblock", {}, rows, None, search=True).space
+    costs = _ball_costs.ball_costs(space, 4000, 20_000, 10, True, 2, False)
+    ruler, results = _balls.Ruler(space, rows, True, 2), SimpleNamespace(k=1)
+    assert _balls.find_balls(ruler, np.arange(24, 4000), rows[:24], results, costs) is None
