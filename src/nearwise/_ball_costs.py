@@ -10,9 +10,7 @@ from nearwise._spaces import Space
 _TILE_STEP, _SCREEN_STEP, _CODING_STEP = 0.034, 0.011, 1.6  # for a column
 _BALL_ROW, _BALL_VISIT, _BALL_GAP, _BALL_PASS = 90, 150, 4, 250_000
 _LOOSE = 2.5  # the tightness of ordinary data, such as images
-_BLIND_SCREEN = (
-    6000  # the square of any more, times columns, from where it skips nothing in a cluster
-)
+_BLIND_SCREEN = 6000  # from this (tightness - _LOOSE)² × columns, it skips nothing in a cluster
 _BALL_MARGIN, _MOST_MET = 1.2, 0.7
 _MOST_VISITS = 8  # balls that overlap more are no clusters, and their passes are slow
 _SAMPLE_SHARE = 4096  # pairs of the search, for each pair of pivots
