@@ -134,8 +134,9 @@ def passes(monkeypatch):
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine", "dot", "cityblock"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_ordinary_data_is_screened_in_one_pass(metric, dtype, passes):
+    """But for a rare wrong guess, which depends on the number of lanes."""
     nw.knn(*samples.make(samples.gaussian, 400, 8000, 64, dtype), metric=metric)
-    assert passes == [(engine.Screen, 400)]
+    assert passes in ([(engine.Screen, 400)], [(engine.Screen, 400), (engine.Screen, 1)])
 
 
 def test_few_columns_use_boxes(passes):

@@ -304,11 +304,19 @@ def test_formatted_numbers_do_not_pass_for_categories(cells):
         [f"555 123 45{digit}" for digit in range(9)],
         [f"0{day}.02.2024" for day in range(1, 9)],
         ["10115", "01067", "80331"],
+        ["11", "12", "13", "14", "15", "15a"],
+        ["1", "2", "3", "?"] * 5,
     ],
 )
 def test_labels_of_digits_stay_categories(cells):
     assert_array_equal(nw.cdist({"a": cells}, metric="gower"), np.c_[cells] != np.r_[cells])
     assert nw.cdist({"a": cells[:1]}, {"a": cells}, "gower")[0, :2].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("marker", ["#DIV/0!", "#NAME?", "#N/A", "n/a", "NULL", "?", "--", " ", ""])
+def test_a_marker_among_whole_numbers_does_not_make_them_categories(marker):
+    with pytest.raises(ValueError, match="column 'age' holds numbers like 40 beside text like"):
+        nw.pdist({"age": ["40", "7", marker, "88", "19"]}, "gower")
 
 
 def test_parameters_are_unambiguous_and_private():

@@ -42,6 +42,8 @@ _FORMATTED = re.compile(
     r"|(\d+|\d{1,3}([.\s]\d{3})+),\d+|\d{1,3}\.\d{3}\.\d{3})"
     r"\s?[%$€£¥]?\s*"
 )
+# A spreadsheet's error, or a word for a missing value.
+_NO_VALUE = re.compile(r"\s*((#[A-Z/0]+[!?]?|n/?a|nan|null|none|[-?.]+)\s*)?", re.IGNORECASE)
 _FEW_LABELS, _MANY_LABELS = 4, 20
 _NANOSECONDS = {"W": 604_800 * 10**9, "D": 86_400 * 10**9, "h": 3600 * 10**9, "m": 60 * 10**9}
 _NANOSECONDS |= {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -120,17 +122,19 @@ def _refuse_numbers_as_text(columns: list[Placed]) -> None:
     if not others:
         return
     remedy = "Convert it to numbers, or make it 'nominal' in kinds."
-    if len(places) > max(_FEW_LABELS, min(_MANY_LABELS, cells / 2)):  # labels would repeat
-        formatted = [*filter(_FORMATTED.fullmatch, others)]
-        if formatted and len(others) - len(formatted) < len(places) / 3:
-            text = formatted[0]
-            raise ValueError(f"{places[text]} holds formatted numbers like {text!r}. {remedy}")
+    varied = len(places) > max(_FEW_LABELS, min(_MANY_LABELS, cells / 2))  # labels would repeat
+    formatted = [*filter(_FORMATTED.fullmatch, others)] if varied else []
+    if formatted and len(others) - len(formatted) < len(places) / 3:
+        text = formatted[0]
+        raise ValueError(f"{places[text]} holds formatted numbers like {text!r}. {remedy}")
     if len(others) < len(places) / 3:
-        for number in (text for text in places if "." in text and _NUMBER.fullmatch(text)):
-            raise ValueError(
-                f"{places[others[0]]} holds numbers like {number} beside text like "
-                f"{others[0]!r}. {remedy}"
-            )
+        whole_too = varied and all(map(_NO_VALUE.fullmatch, others))  # else they may be codes
+        for number in filter(_NUMBER.fullmatch, places):
+            if whole_too or "." in number:
+                raise ValueError(
+                    f"{places[others[0]]} holds numbers like {number} beside text like "
+                    f"{others[0]!r}. {remedy}"
+                )
 
 
 def _is_no_number(text: str) -> bool:
