@@ -13,6 +13,8 @@ _FEW_SETS = 4  # numbering a set costs about as much as intersecting it with so 
 class OverlapSpace(Space):
     """For the sets of one call, whose shared elements are counted already."""
 
+    kind = "overlaps"
+
     def __init__(self, space: Space, overlaps: Array) -> None:
         super().__init__(space.metric, space.params, 2, space.recipe)
         self._overlaps = overlaps
