@@ -7,10 +7,10 @@ import pytest
 import samples
 from hypothesis import given
 from hypothesis import strategies as st
-from test_filters import assert_same, check_filters, every_pair
+from test_filters import assert_same, check_filters, every_pair, record_passes
 
 import nearwise as nw
-from nearwise import _ball_costs, _balls, _passes, _segments
+from nearwise import _ball_costs, _balls, _segments
 from nearwise._spaces import open_inputs
 
 
@@ -25,14 +25,7 @@ def blobs(count, dtype=np.float32, columns=40):
 @pytest.fixture
 def pairs(monkeypatch):
     """Their number in each pass made."""
-    made, run = [], _passes.Passes._run
-
-    def record(self, queries, side, skipper, may_guess):
-        made.append(len(queries) * len(side))
-        return run(self, queries, side, skipper, may_guess)
-
-    monkeypatch.setattr(_passes.Passes, "_run", record)
-    return made
+    return record_passes(monkeypatch, lambda queries, side, _: len(queries) * len(side))
 
 
 @pytest.mark.parametrize(

@@ -118,17 +118,21 @@ def test_segments_of_any_size(maker, force, monkeypatch):
     check_filters(force, rows, None, "euclidean", 6, labels[:, None] != labels, by=labels)
 
 
-@pytest.fixture
-def passes(monkeypatch):
-    """The filter's type and the number of queries of each pass made."""
+def record_passes(monkeypatch, describe):
     made, run = [], _passes.Passes._run
 
     def record(self, queries, side, skipper, may_guess):
-        made.append((type(skipper), len(queries)))
+        made.append(describe(queries, side, skipper))
         return run(self, queries, side, skipper, may_guess)
 
     monkeypatch.setattr(_passes.Passes, "_run", record)
     return made
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The filter's type and the number of queries of each pass made."""
+    return record_passes(monkeypatch, lambda queries, _, skipper: (type(skipper), len(queries)))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine", "dot", "cityblock"])

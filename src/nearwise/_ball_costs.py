@@ -66,11 +66,13 @@ def ball_costs(
     space: Space, queries: int, rows: int, k: int, single: bool, threads: int, kept: bool
 ) -> BallCosts | None:
     """For a search of near rows, if it is worth looking for clusters."""
+    if not suits_balls(space):
+        return None
     columns = space.width
     if queries * rows * (columns + 20) * _SCREEN_STEP < _FEWEST_BALLS * _BALL_PASS * threads:
         return None
     name = choose_filter(space, MANY if kept else queries, rows, k, False, single)
-    if name == "boxes" or not suits_balls(space):
+    if name == "boxes":
         return None
     tiled = _TILE_STEP * (columns + 8) * (1 if single else 2) / threads
     screened = _SCREEN_STEP * (columns + 20) / threads if name == "screen" else tiled / 2

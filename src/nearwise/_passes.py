@@ -76,10 +76,12 @@ class Passes:
             self._answer(queries, side, skipper, may_guess=True)
 
     def _find_balls(self, side: _Side, mask: Array | None, count: int, kept: bool) -> Balls | None:
+        if self.farthest or self.selection.data_labels is not None:
+            return None
         space, single, threads = self.space, self.single, self.threads
         n, k = len(self.queries), self.results.k
         costs = ball_costs(space, n, count, k, single, threads, kept)
-        if costs is None or self.farthest or self.selection.data_labels is not None:
+        if costs is None:
             return None
         numbers = np.arange(count) if mask is None else np.flatnonzero(mask)
         probes = space.convert(self.queries[:_PROBES], single)

@@ -5,6 +5,7 @@ makes an object of every text. So the commonest types are read from their own li
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -137,4 +138,4 @@ def _from_narwhals(series: Any, place: str) -> Column:
 
 def _categorical(column: Column, order: Any) -> Column:
     levels = None if order is None else [level for level in order if not is_missing(level)]
-    return Column(column.known, column.stored, column.holds, True, levels, column.codes)
+    return replace(column, categorical=True, levels=levels)

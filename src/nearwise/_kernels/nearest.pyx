@@ -106,10 +106,14 @@ cdef class Nearest(Results):
             (<int64_t*>self.ids.base)[at],
         )
 
+    cdef inline Neighbor last(self, int64_t query) noexcept nogil:
+        """That the query could still take."""
+        if (<int64_t*>self.filled.base)[query] == self.k:
+            return self.get(query, self.k - 1)
+        return Neighbor(INFINITY, INT64_MAX)
+
     cdef double limit(self, int64_t query) noexcept:
-        if (<int64_t*>self.filled.base)[query] < self.k:
-            return INFINITY
-        return self.get(query, self.k - 1).first
+        return self.last(query).first
 
     cdef inline void fetch(self, int64_t query) noexcept nogil:
         """Boxes take queries in no order, and finish each before its row could arrive."""
@@ -164,10 +168,7 @@ cdef class NearestCollector(Collector):
             query = self.queries.id(self.start + slot)
             self.lengths[slot] = 0
             self.results.fetch(query)
-            if (<int64_t*>self.results.filled.base)[query] == self.k:
-                self.limits[slot] = self.results.get(query, self.k - 1)
-            else:
-                self.limits[slot] = Neighbor(INFINITY, INT64_MAX)
+            self.limits[slot] = self.results.last(query)
         if self.results.contested:
             self.results.lock.unlock()
 

@@ -6,7 +6,6 @@ kinds that are measured, the `low` and `high` of its numbers. Times are in nanos
 """
 
 import math
-import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
@@ -28,23 +27,13 @@ from nearwise._inputs.columns import (
     all_true,
     column_of,
 )
+from nearwise._inputs.numeric_text import refuse_numbers_as_text
 from nearwise._kernels import engine
 from nearwise._metrics.recipes import Recipe
 from nearwise._types import Array
 
 _KINDS = ("numeric", "nominal", "ordinal", "asymmetric", "log", "rank")
 _MEASURED = ("numeric", "ordinal", "log", "rank")
-_NUMBER = re.compile(r"\s*[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
-# With grouped digits, a decimal comma, a currency or a percent sign.
-_FORMATTED = re.compile(
-    r"\s*[-+]?[$€£¥]?\s?[-+]?"
-    r"((\d+|\d{1,3}([,'\xa0\u202f]\d{2,3})+)(\.\d+)?|\.\d+"
-    r"|(\d+|\d{1,3}([.\s]\d{3})+),\d+|\d{1,3}\.\d{3}\.\d{3})"
-    r"\s?[%$€£¥]?\s*"
-)
-# A spreadsheet's error, or a word for a missing value.
-_NO_VALUE = re.compile(r"\s*((#[A-Z/0]+[!?]?|n/?a|nan|null|none|[-?.]+)\s*)?", re.IGNORECASE)
-_FEW_LABELS, _MANY_LABELS = 4, 20
 _NANOSECONDS = {"W": 604_800 * 10**9, "D": 86_400 * 10**9, "h": 3600 * 10**9, "m": 60 * 10**9}
 _NANOSECONDS |= {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
@@ -90,7 +79,7 @@ def _by_name(key: str, value: Any, names: list[Any]) -> dict[Any, Any]:
 def _read_kind(name: Any, kind: Any, columns: list[Placed]) -> tuple[Any, list[Any] | None]:
     """The kind, and the levels if they were given as that."""
     if kind is None:
-        _refuse_numbers_as_text(columns)
+        refuse_numbers_as_text(columns)
         found = [column.kind for _, column in columns if column.holds != NOTHING or column.levels]
         return "ordinal" if "ordinal" in found else found[-1] if found else "numeric", None
     if isinstance(kind, str):
@@ -107,38 +96,6 @@ def _read_kind(name: Any, kind: Any, columns: list[Placed]) -> tuple[Any, list[A
         f"kinds for column {name!r} is {kind!r}; give one of {_KINDS}, a list of levels, or "
         "('cyclic', period) with a period above 0"
     )
-
-
-def _refuse_numbers_as_text(columns: list[Placed]) -> None:
-    """A bad cell or a format makes a reader load measurements as text, which passes for labels."""
-    places: dict[str, str] = {}  # of each distinct text
-    cells = 0
-    for place, column in columns:
-        if not column.categorical and column.holds in (TEXT, OBJECTS):
-            values = column.first_values(2000).tolist()
-            places |= dict.fromkeys(map(str, dict.fromkeys(values)), place)
-            cells += len(values)
-    others = [*filter(_is_no_number, places)]
-    if not others:
-        return
-    remedy = "Convert it to numbers, or make it 'nominal' in kinds."
-    varied = len(places) > max(_FEW_LABELS, min(_MANY_LABELS, cells / 2))  # labels would repeat
-    formatted = [*filter(_FORMATTED.fullmatch, others)] if varied else []
-    if formatted and len(others) - len(formatted) < len(places) / 3:
-        text = formatted[0]
-        raise ValueError(f"{places[text]} holds formatted numbers like {text!r}. {remedy}")
-    if len(others) < len(places) / 3:
-        whole_too = varied and all(map(_NO_VALUE.fullmatch, others))  # else they may be codes
-        for number in filter(_NUMBER.fullmatch, places):
-            if whole_too or "." in number:
-                raise ValueError(
-                    f"{places[others[0]]} holds numbers like {number} beside text like "
-                    f"{others[0]!r}. {remedy}"
-                )
-
-
-def _is_no_number(text: str) -> bool:
-    return not _NUMBER.fullmatch(text)
 
 
 def _learn(kind: Any, levels: Any, inferred: bool, columns: list[Placed]) -> dict[str, Any]:
@@ -254,7 +211,7 @@ def _measurable(placed: Placed) -> tuple[Array, int]:
 
 def _ends(placed: Placed) -> list[Any]:
     values, unit = _measurable(placed)
-    ends = (values[values.argmin()], values[values.argmax()]) if len(values) else ()
+    ends = (values.min(), values.max()) if len(values) else ()
     return [(float(end) if values.dtype.kind == "f" else _whole(end)) * unit for end in ends]
 
 
